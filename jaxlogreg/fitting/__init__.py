@@ -1,0 +1,1 @@
+"""The public functions: from what callers pass to arrays, and back."""

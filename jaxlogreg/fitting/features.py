@@ -1,0 +1,104 @@
+"""Reading X: an array, nested lists or a data frame."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import narwhals as nw
+import numpy as np
+
+from jaxlogreg.fitting.checks import as_numbers
+from jaxlogreg.matrices.dense import Dense
+from jaxlogreg.matrices.host import upload
+
+_SEARCH_CELLS = 2**20
+# Numbers in these narrow types are all exact in float32.
+_FITS_FLOAT32 = (nw.Boolean, nw.Int8, nw.Int16, nw.UInt8, nw.UInt16, nw.Float32)
+
+
+class Features(NamedTuple):
+    """X as the caller gave it. Nothing is copied before `matrix`."""
+
+    shape: tuple[int, int]
+    dtype: np.dtype
+    """The narrowest float type that holds every column."""
+    names: tuple | None
+    read: Callable[[slice], Any]
+    """Some rows as a NumPy array."""
+    device_array: Any = None
+
+    def matrix(self, dtype: Any, length: int) -> Dense:
+        """X in this type. Host rows are copied and padded to `length`. A JAX array is neither."""
+        if self.device_array is not None:
+            return Dense(jnp.asarray(self.device_array, dtype))
+        return Dense(upload(self.read, self.shape, dtype, length))
+
+    def require_finite(self) -> None:
+        """Name the first cell that is not finite. A traced X cannot be searched."""
+        if isinstance(self.device_array, jax.core.Tracer):
+            return
+        size = max(1, _SEARCH_CELLS // self.shape[1])
+        for start in range(0, self.shape[0], size):
+            block = self.read(slice(start, start + size))
+            if not np.isfinite(block).all():
+                row, column = np.argwhere(~np.isfinite(block))[0]
+                name = column if self.names is None else repr(self.names[column])
+                raise ValueError(
+                    f"X is {block[row, column]} at row {start + row}, column {name}. "
+                    "Impute or drop missing and infinite values first."
+                )
+
+
+def read_features(X: Any, names: tuple | None = None) -> Features:
+    """Check X's type and shape. Of a data frame, take the columns in `names` if given."""
+    if type(X) is not np.ndarray and nw.dependencies.is_into_dataframe(X):
+        features = _from_frame(X, names)
+    elif hasattr(X, "toarray") or hasattr(X, "todense"):
+        raise ValueError("X is sparse, and only dense data is supported. Pass X.toarray().")
+    else:
+        features = _from_array(X)
+    if features.shape[1] == 0:
+        raise ValueError("X has no columns. For a bias-only model, pass one column of zeros.")
+    return features
+
+
+def _from_array(X: Any) -> Features:
+    array = X if isinstance(X, jax.Array) and X.dtype.kind != "c" else as_numbers("X", X)
+    if array.ndim != 2:
+        raise ValueError(
+            f"X must have shape (rows, features), not {array.shape}. For one feature use "
+            "X.reshape(-1, 1), for one row X.reshape(1, -1), and for images X.reshape(len(X), -1)."
+        )
+    widest_narrow = 2 if array.dtype.kind in "biu" else 4
+    dtype = np.dtype(np.float32 if array.dtype.itemsize <= widest_narrow else np.float64)
+    if isinstance(array, jax.core.Tracer):
+        dtype = jax.dtypes.canonicalize_dtype(dtype)
+    if isinstance(array, jax.Array):
+        return Features(array.shape, dtype, None, lambda rows: np.asarray(array)[rows], array)
+    return Features(array.shape, dtype, None, array.__getitem__)
+
+
+def _from_frame(X: Any, names: tuple | None) -> Features:
+    frame = nw.from_native(X, eager_only=True)
+    if names is not None and tuple(frame.columns) != names:
+        present = set(frame.columns)
+        if missing := [name for name in names if name not in present]:
+            raise ValueError(f"X lacks columns that the model was fitted on: {missing}.")
+        frame = frame.select(nw.col(*names))
+    schema = frame.schema
+    if other := [n for n, kind in schema.items() if not (kind.is_numeric() or kind == nw.Boolean)]:
+        raise ValueError(
+            f"X has columns that are not numeric: {other}. Drop them, or encode them, "
+            "as with pandas.get_dummies."
+        )
+    narrow = all(kind in _FITS_FLOAT32 for kind in schema.values())
+    dtype = np.dtype(np.float32 if narrow else np.float64)
+    native = frame.to_native()
+
+    def read(rows: slice) -> np.ndarray:
+        if nw.dependencies.is_pandas_dataframe(native):  # Else mixed columns become objects.
+            return native.iloc[rows].to_numpy(dtype, na_value=np.nan)
+        return frame[rows].select(nw.all().cast(nw.Float64)).to_numpy()
+
+    return Features(frame.shape, dtype, tuple(frame.columns), read)

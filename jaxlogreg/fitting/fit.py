@@ -1,0 +1,205 @@
+"""`fit`."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlogreg.fitting.checks import Checks, require_same_index
+from jaxlogreg.fitting.features import Features, read_features
+from jaxlogreg.fitting.precision import has_jax_array, precision
+from jaxlogreg.fitting.problem import build_problem, read_fit_targets, read_strength
+from jaxlogreg.fitting.result import Result
+from jaxlogreg.fitting.solve import solve
+from jaxlogreg.model.families import FamilyLike
+from jaxlogreg.model.params import Params
+from jaxlogreg.solvers.auto import Auto
+from jaxlogreg.solvers.control import is_traced
+from jaxlogreg.solvers.status import Status
+
+
+class ConvergenceWarning(UserWarning):
+    """A fit stopped with a status other than `CONVERGED`."""
+
+
+_ADVICE = {
+    Status.MAX_STEPS: (
+        "The fit did not converge in {steps} steps. Raise max_steps, or use solver=Auto(). "
+        "To run a fixed number of steps, pass tol=0."
+    ),
+    Status.SEPARATED: (
+        "The classes are separated, so no optimum exists and some weights grow without bound. "
+        "Pass l2 > 0, or drop the columns that separate them."
+    ),
+    Status.STALLED: (
+        "Rounding stopped the fit after {steps} steps, before it could prove a gap below tol. "
+        "Use float64, centre the columns, add an l2 penalty or raise tol."
+    ),
+    Status.DIVERGED: (
+        "The fit overflowed after {steps} steps. Lower the learning rate, or scale the columns."
+    ),
+}
+
+
+def fit(
+    X: Any,
+    y: Any,
+    l1: Any = 0.0,
+    l2: Any = 0.0,
+    family: FamilyLike | None = None,
+    classes: Any = None,
+    num_classes: int | None = None,
+    sample_weight: Any = None,
+    class_weight: Any = None,
+    offset: Any = None,
+    fit_intercept: bool = True,
+    standardize: bool = False,
+    solver: Any = Auto(),
+    tol: Any = None,
+    max_steps: int | None = None,
+    init: Params | None = None,
+    history: bool = True,
+    monitor: Callable[[Params], Any] | None = None,
+    progress: bool | None = None,
+) -> Result:
+    """Minimise F(w, b) = Σ sᵢ·loss(xᵢ·w + b + offsetᵢ, yᵢ) / Σ sᵢ + ½ Σ l2ⱼ·wⱼ².
+
+    It works under `jit` and `vmap`. There, bad values give the status `INVALID_INPUT`, and
+    nothing warns.
+
+    Args:
+        X: (n, d), an array, nested lists or a data frame. Its type sets the precision.
+        y: (n,) labels of any kind, or probabilities. (n, K) needs `family`.
+        l1: must be 0. No solver handles an L1 penalty yet.
+        l2: one number, or one per feature. The bias is never penalised.
+        family: "binary", "softmax", "multilabel", "gaussian", or a convex function
+            (logits, target) -> loss of one row. By default it follows from the classes.
+        classes: the labels in order. By default a categorical's own, else sorted.
+        num_classes: K, when traced labels run from 0 to K - 1.
+        sample_weight: (n,).
+        class_weight: "balanced", a mapping from labels, or one weight per class.
+        offset: added to the logits, (n,) or (n, K).
+        fit_intercept: whether there is a bias.
+        standardize: penalise weights times column standard deviations, as glmnet does.
+            The weights still come back on the caller's scale.
+        solver: `Auto()`, or any other solver.
+        tol: the relative gap to the optimum at which to stop: by default 1e-10 in float64
+            and 1e-5 in float32. 0 runs exactly `max_steps` steps.
+        max_steps: by default the solver's own.
+        init: `Params` to start from. Their family and classes are the default for this fit's.
+        history: whether to record every step.
+        monitor: a pure function of `Params`, recorded in the history.
+        progress: whether to show a bar. By default, for long fits on a terminal.
+
+    >>> x = [[0.0], [0.0], [0.0], [0.0], [1.0], [1.0], [1.0], [1.0]]
+    >>> result = fit(x, ["no", "no", "no", "yes", "no", "yes", "yes", "yes"])
+    >>> result.converged, result.params.weights.round(6)
+    (True, array([2.197225]))
+    """
+    features, checks = read_features(X), Checks()
+    require_same_index(X=X, y=y, sample_weight=sample_weight, offset=offset)
+    _refuse_l1(l1, features)
+    if init is not None:
+        family, classes, num_classes = _inherit(init, features, family, classes, num_classes)
+    with precision(features.dtype):
+        targets = read_fit_targets(features, y, family, classes, num_classes, checks)
+        problem = build_problem(
+            features,
+            targets,
+            l2,
+            sample_weight,
+            class_weight,
+            offset,
+            fit_intercept,
+            standardize,
+            checks,
+        )
+        describe = _Description(
+            targets.family.name if isinstance(family, str | None) else family,
+            targets.classes,
+            features.names,
+            offset is not None,
+        )
+        result = solve(
+            problem,
+            solver,
+            tol=tol,
+            max_steps=max_steps,
+            init=init,
+            history=history,
+            monitor=None if monitor is None else _Monitor(monitor, describe),
+            progress=progress,
+        )
+        result = replace(result, params=describe(result.params))
+        if not isinstance(result.status, Status):
+            features.require_finite()
+            return result
+        _report(result, features, tol)
+        if has_jax_array(X, y, l2, sample_weight, class_weight, offset, init):
+            return replace(jax.device_put(result), status=result.status, steps=result.steps)
+        return result
+
+
+@dataclass(frozen=True)
+class _Description:
+    """Attaches what the compiled code never sees, so that new labels cause no compilation."""
+
+    family: FamilyLike
+    classes: Any
+    feature_names: tuple | None
+    needs_offset: bool
+
+    def __call__(self, bare: Params) -> Params:
+        return Params(bare.weights, bare.bias, **vars(self))
+
+
+@dataclass(frozen=True)
+class _Monitor:
+    """Unlike a closure, it compares equal from one fit to the next and is compiled once."""
+
+    function: Callable[[Params], Any]
+    describe: _Description
+
+    def __call__(self, bare: Params) -> Any:
+        return self.function(self.describe(bare))
+
+
+def _refuse_l1(l1: Any, features: Features) -> None:
+    if type(l1) is float and l1 == 0:
+        return
+    strength = read_strength("l1", l1, features.shape[1], features.names, Checks())
+    if is_traced(strength) or strength.any():
+        raise NotImplementedError("No solver handles an L1 penalty yet. Leave l1 at 0 and use l2.")
+
+
+def _inherit(
+    init: Params, features: Features, family: Any, classes: Any, num_classes: int | None
+) -> tuple[Any, Any, int | None]:
+    """A warm start means nothing unless its columns and classes are this fit's."""
+    if not isinstance(init, Params):
+        raise ValueError(f"init must be Params, such as result.params, not {type(init).__name__}.")
+    if None not in (init.feature_names, features.names) and init.feature_names != features.names:
+        raise ValueError(f"init was fitted on the columns {list(init.feature_names)}. X's differ.")
+    family = init.family if family is None else family
+    if family == init.family and classes is None:
+        classes = init.classes
+    if family in (None, "softmax") and classes is None and np.ndim(init.weights) == 2:
+        return "softmax", None, num_classes or np.shape(init.weights)[1]
+    return family, classes, num_classes
+
+
+def _report(result: Result, features: Features, tol: Any) -> None:
+    if result.status == Status.INVALID_INPUT:
+        # Searching X only now saves every sound fit a pass.
+        features.require_finite()
+        raise ValueError(
+            f"The objective or its gradient is not finite at the start. Either the data or init "
+            f"overflow {features.dtype}, or the family's loss is undefined there."
+        )
+    fixed_length = result.status == Status.MAX_STEPS and tol is not None and tol == 0
+    if not result.converged and not fixed_length:
+        advice = _ADVICE[result.status].format(steps=result.steps)
+        warnings.warn(advice, ConvergenceWarning, stacklevel=3)

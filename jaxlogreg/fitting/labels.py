@@ -1,0 +1,86 @@
+"""Class labels of any kind, as indices into a list of classes."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import narwhals as nw
+import numpy as np
+
+from jaxlogreg.fitting.checks import Checks, at
+from jaxlogreg.model.params import Classes
+
+
+def categories_of(y: Any) -> Classes | None:
+    """The classes of a categorical that has an order of its own."""
+    if hasattr(y, "columns") and len(y.columns) == 1:
+        y = y[y.columns[0]]
+    categories = getattr(getattr(y, "dtype", None), "categories", None)
+    if nw.dependencies.is_polars_series(y) and not isinstance(categories, type(y)):
+        return None  # Only an Enum. Polars shares one list among all its Categoricals.
+    return None if categories is None else Classes.of(list(categories))
+
+
+def find_classes(labels: np.ndarray) -> tuple[Classes, np.ndarray]:
+    """The distinct labels, sorted, and each row's index among them."""
+    if labels.dtype.kind in "biuf":
+        low, high = labels.min(), labels.max()
+        is_high = labels == high
+        if low < high and (is_high | (labels == low)).all():  # Ten times faster than sorting.
+            return Classes((low.item(), high.item())), is_high.view(np.uint8)
+    if labels.dtype != object:
+        distinct = np.unique(labels)
+        return Classes.of(distinct), np.searchsorted(distinct, labels)
+    cells = labels.tolist()
+    try:
+        classes = Classes(sorted(set(cells)))
+    except TypeError as error:
+        kinds = sorted({type(cell).__name__ for cell in cells})
+        raise ValueError(f"y mixes labels of types {kinds}. Convert them to one type.") from error
+    index = {label: i for i, label in enumerate(classes)}
+    return classes, np.fromiter(map(index.__getitem__, cells), np.int32, len(cells))
+
+
+def require_no_missing(labels: np.ndarray, checks: Checks) -> None:
+    if labels.dtype.kind == "f":
+        present = np.isfinite(labels)
+    elif labels.dtype == object:
+        missing = [label for label in set(labels.tolist()) if _is_missing(label)]
+        present = np.array([not _is_missing(label) for label in labels] if missing else [True])
+    else:
+        return
+    checks.require(present, lambda i: f"y is {labels[i]}{at(i)}. Drop the rows that have no label.")
+
+
+def _is_missing(label: Any) -> bool:
+    # NaN is not equal to itself, and for pandas' NA the answer is NA.
+    return label is None or str(label == label) != "True"
+
+
+def match_classes(labels: Any, classes: Classes, checks: Checks) -> Any:
+    """Each row's index in `classes`. Traced labels cannot be text, so they are then indices."""
+    if isinstance(labels, jax.core.Tracer):
+        known = np.asarray(classes) if are_numbers(classes) else np.arange(len(classes))
+        matches = labels[:, None] == known
+        checks.require(matches.any(1), str)
+        return jnp.argmax(matches, axis=1)
+    found, indices = find_classes(labels)
+    index = {label: i for i, label in enumerate(classes)}
+    indices = np.array([index.get(label, -1) for label in found], np.int32)[indices]
+    checks.require(
+        indices >= 0,
+        lambda i: (
+            f"y is {labels.item(i)!r}{at(i)}, which is not among the classes {brief(classes)}. "
+            "Correct the label, or give the right classes."
+        ),
+    )
+    return indices
+
+
+def are_numbers(classes: Classes) -> bool:
+    return all(isinstance(label, int | float | np.number | np.bool_) for label in classes)
+
+
+def brief(classes: Classes) -> str:
+    shown = ", ".join(map(repr, classes[:10]))
+    return f"[{shown}, ...]" if len(classes) > 10 else f"[{shown}]"

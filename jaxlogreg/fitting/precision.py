@@ -1,0 +1,23 @@
+"""Precision follows the data, with no global setting changed."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlogreg.model.params import Params
+
+
+def precision(dtype: Any) -> AbstractContextManager:
+    """A scope in which JAX can compute in this type."""
+    return jax.enable_x64(True) if dtype == np.float64 else nullcontext()
+
+
+def has_jax_array(*arguments: Any) -> bool:
+    """If not, results are NumPy arrays: with x64 off, a float64 JAX array soon loses digits."""
+    for argument in arguments:
+        parts = (argument.weights, argument.bias) if isinstance(argument, Params) else (argument,)
+        if any(type(part) is not np.ndarray and isinstance(part, jax.Array) for part in parts):
+            return True
+    return False

@@ -1,0 +1,137 @@
+"""Logits, probabilities and labels."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlogreg.fitting.checks import Checks, as_numbers, require_same_index
+from jaxlogreg.fitting.features import Features, read_features
+from jaxlogreg.fitting.labels import are_numbers
+from jaxlogreg.fitting.precision import has_jax_array, precision
+from jaxlogreg.fitting.problem import read_offset, row_length, to_device
+from jaxlogreg.matrices.matrix import Matrix
+from jaxlogreg.model.families import GAUSSIAN, MULTILABEL, Family
+from jaxlogreg.model.params import Params, family_of, to_coefficients
+from jaxlogreg.solvers.control import is_traced
+
+
+def logits(params: Params, X: Any, offset: Any = None) -> Any:
+    """X·w + b + offset, of shape (n,) or (n, K).
+
+    The columns of a data frame are matched to the model's by name.
+    """
+    return _apply(params, X, offset, None)
+
+
+def predict_proba(params: Params, X: Any, offset: Any = None) -> Any:
+    """The positive class's probability, (n,), or each class's or label's, (n, K).
+
+    >>> predict_proba(Params(np.array([2.0]), np.array(-2.0)), [[0.0], [1.0]]).round(3)
+    array([0.119, 0.5  ])
+    """
+    family = _family(params)
+    if family.probabilities is None:
+        raise ValueError(f"The {family.name} family has no probabilities. Use logits instead.")
+    return _apply(params, X, offset, family.probabilities)
+
+
+def predict(params: Params, X: Any, threshold: Any = None, offset: Any = None) -> Any:
+    """Each row's label. For the multilabel family 0 or 1 per label, and for gaussian the mean.
+
+    A probability equal to the threshold counts as positive. Text cannot be traced, so under
+    `jit` and `vmap` a model with text labels returns their indices in `params.classes`.
+    """
+    family = _family(params)
+    one_logit = np.ndim(params.weights) == 1
+    thresholded = family is MULTILABEL or (one_logit and family is not GAUSSIAN)
+    if threshold is not None and not thresholded:
+        raise ValueError("threshold applies only to binary and multilabel models.")
+    if family is GAUSSIAN:
+        return logits(params, X, offset)
+    if thresholded:
+        probabilities = predict_proba(params, X, offset)
+        threshold = as_numbers("threshold", params.threshold if threshold is None else threshold)
+        Checks().require(
+            (threshold >= 0) & (threshold <= 1), lambda _: "threshold must be between 0 and 1."
+        )
+        with precision(probabilities.dtype):
+            indices = (probabilities >= threshold.astype(probabilities.dtype)).astype(np.int32)
+    elif family.probabilities is None:
+        raise ValueError("A row loss does not say how to predict. Use logits instead.")
+    else:
+        indices = _apply(params, X, offset, _largest)
+    if params.classes is None:
+        return indices
+    if isinstance(indices, jax.Array) and _fit_in_jax(params.classes):
+        return jnp.asarray(params.classes)[indices]
+    return indices if is_traced(indices) else np.asarray(params.classes)[indices]
+
+
+def _largest(logits: Array) -> Array:
+    return jnp.argmax(logits, axis=1).astype(jnp.int32)
+
+
+def _fit_in_jax(classes: Any) -> bool:
+    labels = np.asarray(classes)
+    narrowed = jax.dtypes.canonicalize_dtype(labels.dtype) if are_numbers(classes) else None
+    return narrowed is not None and bool((labels.astype(narrowed) == labels).all())
+
+
+def _family(params: Params) -> Family:
+    if not isinstance(params, Params):
+        raise ValueError(f"Expected Params, such as result.params, not {type(params).__name__}.")
+    return family_of(params)
+
+
+def read_model(params: Params, X: Any, offset: Any) -> tuple[Params, Features, np.dtype]:
+    """The bare parameters, the columns that they apply to, and the type that holds both."""
+    _family(params)
+    features = read_features(X, params.feature_names)
+    weights, bias = as_numbers("weights", params.weights), as_numbers("bias", params.bias)
+    if weights.ndim not in (1, 2) or bias.shape != weights.shape[1:]:
+        raise ValueError(
+            f"Params need weights (d,) and bias (), or (d, K) and (K,), not {weights.shape} and "
+            f"{bias.shape}. For a batch of models, use jax.vmap."
+        )
+    if len(weights) != features.shape[1]:
+        raise ValueError(f"X has {features.shape[1]} columns, but the model has {len(weights)}.")
+    if params.needs_offset and offset is None:
+        raise ValueError("The model was fitted with an offset. Pass offset=, if only zeros.")
+    # Inside the caller's trace, a float64 result would only be truncated again.
+    wide = weights.dtype == np.float64 and not is_traced(features.device_array)
+    return Params(weights, bias), features, np.dtype(np.float64) if wide else features.dtype
+
+
+def _apply(params: Params, X: Any, offset: Any, finish: Callable | None) -> Any:
+    as_jax = has_jax_array(params, X, offset)
+    require_same_index(X=X, offset=offset)
+    bare, features, dtype = read_model(params, X, offset)
+    n = features.shape[0]
+    with precision(dtype):
+        offset = read_offset(offset, n, bare.bias.size, Checks())
+        length = row_length(features, offset, bare) if n else 0
+        matrix = features.matrix(dtype, length)
+        values, finite = _transform(bare, matrix, to_device(offset, dtype, length), finish)
+        if is_traced(finite) or not finite:
+            features.require_finite()
+            Checks().finite("weights", bare.weights)
+            Checks().finite("bias", bare.bias)
+        if is_traced(values):
+            return values[:n]
+        if length == n and as_jax:
+            return values
+        return jnp.asarray(np.asarray(values)[:n]) if as_jax else np.array(np.asarray(values)[:n])
+
+
+@partial(jax.jit, static_argnums=3)
+def _transform(
+    params: Params, matrix: Matrix, offset: Array | None, finish: Callable | None
+) -> tuple[Array, Array]:
+    values = matrix.affine(to_coefficients(params).astype(matrix.dtype), offset)
+    values = values[:, 0] if params.weights.ndim == 1 else values
+    return values if finish is None else finish(values), jnp.isfinite(values).all()

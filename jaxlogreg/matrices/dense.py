@@ -1,0 +1,125 @@
+"""X as one array."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlogreg.matrices.matrix import Matrix
+
+# GPUs and TPUs round the factors of a float32 product to fewer bits unless told not to.
+exact_einsum = partial(jnp.einsum, precision=lax.Precision.HIGHEST)
+
+# Work that needs a changed X goes block by block, so that no second X is ever formed.
+_BLOCK_ELEMENTS = 2**20
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Dense(Matrix):
+    """A C-ordered array. It is never transposed: on CPU that is ten times slower."""
+
+    values: Any
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.values.shape
+
+    @property
+    def dtype(self) -> Any:
+        return self.values.dtype
+
+    def times(self, weights: Array) -> Array:
+        return exact_einsum("nd,dk->nk", self.values, weights)
+
+    def column_sums(self, row_weights: Array) -> Array:
+        return exact_einsum("nk,nd->kd", row_weights, self.values).T
+
+    def column_squares(self, row_weights: Array, center: Array) -> Array:
+        def squares(block: Array, weights: Array) -> Array:
+            return Dense((block - center) ** 2).column_sums(weights)
+
+        return self._sum_blocks(squares, row_weights, self._block_rows())
+
+    def row_squares(self, column_weights: Array, center: Array) -> Array:
+        size = self._block_rows()
+
+        def fill(index: Array, squares: Array) -> Array:
+            block = lax.dynamic_slice_in_dim(self.values, index * size, size)
+            sums = (block - center) ** 2 @ column_weights
+            return lax.dynamic_update_slice_in_dim(squares, sums, index * size, 0)
+
+        n = self.shape[0]
+        return lax.fori_loop(0, -(-n // size), fill, jnp.zeros(n, self.dtype))
+
+    def gram(self, row_weights: Array, center: Array) -> Array:
+        def products(block: Array, weights: Array) -> Array:
+            rows = jnp.pad(block - center, ((0, 0), (0, 1)), constant_values=1)
+            return exact_einsum("ni,nkj->ikj", rows, weights[:, :, None] * rows[:, None, :])
+
+        # With fewer rows, adding up the blocks would cost as much as multiplying them.
+        size = self._block_rows(copies=row_weights.shape[1], at_least=2048)
+        return self._sum_blocks(products, row_weights, size)
+
+    def kernel(self, column_weights: Array, center: Array) -> Array:
+        n, d = self.shape
+        size = min(d, max(512, _BLOCK_ELEMENTS // n))
+
+        def add(index: Array, total: Array) -> Array:
+            start, unseen = _block(index, size, d)
+            part = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=size, axis=-1)
+            block = (part(self.values) - part(center)) * jnp.sqrt(part(column_weights) * unseen)
+            return total + exact_einsum("nd,md->nm", block, block)
+
+        return lax.fori_loop(0, -(-d // size), add, jnp.zeros((n, n), self.dtype))
+
+    def differs_from(self, row: Array, among: Array) -> Array:
+        n, size = self.shape[0], self._block_rows()
+
+        def compare(start: Array | int) -> Array:
+            part = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=size)
+            return ((part(self.values) != row) & part(among)[:, None]).any(0)
+
+        if size == n:
+            return compare(0)
+        # Most columns differ in the first block, which spares the pass.
+        return lax.while_loop(
+            lambda carry: (carry[0] < n) & ~carry[1].all(),
+            lambda carry: (carry[0] + size, carry[1] | compare(carry[0])),
+            (jnp.int32(0), jnp.zeros(len(row), bool)),
+        )[1]
+
+    def take(self, rows: Array) -> "Dense":
+        return Dense(jnp.take(self.values, rows, axis=0, mode="clip"))
+
+    def _block_rows(self, copies: int = 1, at_least: int = 8) -> int:
+        n, d = self.shape
+        largest = max(at_least, _BLOCK_ELEMENTS // (d * copies))
+        return -(-n // -(-n // largest))  # Equal blocks, so that the last one repeats few rows.
+
+    def _sum_blocks(
+        self, term: Callable[[Array, Array], Array], row_weights: Array, size: int
+    ) -> Array:
+        n = self.shape[0]
+        if size == n:
+            return term(self.values, row_weights)
+
+        def block_term(index: Array) -> Array:
+            start, unseen = _block(index, size, n)
+            part = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=size)
+            return term(part(self.values), part(row_weights) * unseen[:, None])
+
+        like = jax.eval_shape(term, self.values[:1], row_weights[:1])
+        return lax.fori_loop(
+            0, -(-n // size), lambda i, total: total + block_term(i), jnp.zeros_like(like)
+        )
+
+
+def _block(index: Array, size: int, length: int) -> tuple[Array, Array]:
+    """A block's start, and which of its entries are new: the last overlaps the one before."""
+    start = jnp.minimum(index * size, length - size)
+    return start, start + jnp.arange(size) >= index * size

@@ -1,0 +1,53 @@
+"""Moving NumPy rows to the device, padded to one of a few lengths."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from math import prod
+from typing import Any
+
+import jax
+import numpy as np
+
+_ALIGNMENT = 64
+_BLOCK_BYTES = 2**23
+# `jit` takes smaller NumPy arrays faster than `device_put` does.
+_SMALL_BYTES = 2**17
+
+
+def padded_length(n: int) -> int:
+    """n rounded up, so that similar sizes share a compilation: by 25% at most, or 3% if large."""
+    unit = max(16, 1 << max(n.bit_length() - (3 if n < 8192 else 6), 0))
+    return -(-n // unit) * unit
+
+
+def upload(read: Callable[[slice], Any], shape: tuple[int, ...], dtype: Any, length: int) -> Any:
+    """A private copy of the rows that `read` yields, padded to `length` with the first row.
+
+    A real row is valid for any loss, which zeros might not be.
+    """
+    n, row_bytes = shape[0], prod(shape[1:]) * np.dtype(dtype).itemsize
+    small = length * row_bytes <= _SMALL_BYTES
+    copy = (np.empty if small else _aligned_empty)((length, *shape[1:]), dtype)
+    block_rows = max(1, _BLOCK_BYTES // row_bytes)
+
+    def fill(start: int) -> None:
+        rows = slice(start, min(start + block_rows, n))
+        copy[rows] = read(rows)
+
+    if n <= 2 * block_rows:
+        for start in range(0, n, block_rows):
+            fill(start)
+    else:  # NumPy copies without the GIL, and one core cannot saturate the memory.
+        with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
+            list(pool.map(fill, range(0, n, block_rows)))
+    copy[n:] = copy[:1]
+    return copy if small else jax.device_put(copy)
+
+
+def _aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """On CPU, `device_put` adopts an aligned buffer as it is. Any other it copies, slowly."""
+    size = prod(shape) * np.dtype(dtype).itemsize
+    buffer = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -buffer.ctypes.data % _ALIGNMENT
+    return buffer[start : start + size].view(dtype).reshape(shape)

@@ -1,0 +1,75 @@
+"""What the solvers need of X, however it is stored."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import jax.numpy as jnp
+from jax import Array
+
+
+class Matrix(ABC):
+    """An n × d matrix X. Each method reads it at most once, and none changes it.
+
+    Subclasses are pytrees. One that cannot be read inside a compiled loop sets `on_host`,
+    and the same solver steps then run from Python.
+    """
+
+    on_host: ClassVar[bool] = False
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    @abstractmethod
+    def dtype(self) -> Any: ...
+
+    @abstractmethod
+    def times(self, weights: Array) -> Array:
+        """X·W, from (d, K) to (n, K)."""
+
+    @abstractmethod
+    def column_sums(self, row_weights: Array) -> Array:
+        """Xᵀ·R, from (n, K) to (d, K)."""
+
+    @abstractmethod
+    def column_squares(self, row_weights: Array, center: Array) -> Array:
+        """Σᵢ rᵢₖ·(xᵢⱼ - cⱼ)², from (n, K) to (d, K)."""
+
+    @abstractmethod
+    def row_squares(self, column_weights: Array, center: Array) -> Array:
+        """Σⱼ aⱼ·(xᵢⱼ - cⱼ)², from (d,) to (n,)."""
+
+    @abstractmethod
+    def gram(self, row_weights: Array, center: Array) -> Array:
+        """Σᵢ rᵢₖ·aᵢ·aᵢᵀ with aᵢ = (xᵢ - c, 1), from (n, K) to (d + 1, K, d + 1)."""
+
+    @abstractmethod
+    def kernel(self, column_weights: Array, center: Array) -> Array:
+        """Σⱼ aⱼ·(xᵢⱼ - cⱼ)·(xₗⱼ - cⱼ), from (d,) to (n, n). For wide matrices only."""
+
+    @abstractmethod
+    def differs_from(self, row: Array, among: Array) -> Array:
+        """Which columns differ from `row` (d,) somewhere in the rows that `among` (n,) marks."""
+
+    @abstractmethod
+    def take(self, rows: Array) -> "Matrix":
+        """The given rows, in memory."""
+
+    def affine(self, coefficients: Array, offset: Array | None = None) -> Array:
+        """X·W + b + offset, from W over b as one (d + 1, K) matrix."""
+        values = self.times(coefficients[:-1]) + coefficients[-1]
+        return values if offset is None else values + offset
+
+    def varying_columns(self, row_weights: Array) -> Array:
+        """Which columns take more than one value in the rows that have weight."""
+        return self.differs_from(self.row(row_weights.argmax()), row_weights > 0)
+
+    def row(self, index: Array) -> Array:
+        """One row, (d,)."""
+        return self.take(index[None]).column_sums(jnp.ones((1, 1), self.dtype))[:, 0]
+
+    def column_moments(self, row_weights: Array) -> tuple[Array, Array]:
+        """Each column's mean and variance, for row weights (n,) that sum to 1. Two passes."""
+        mean = self.column_sums(row_weights[:, None])[:, 0]
+        return mean, self.column_squares(row_weights[:, None], mean)[:, 0]

@@ -1,0 +1,1 @@
+"""The model: families, parameters and the objective, on plain arrays."""

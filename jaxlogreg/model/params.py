@@ -1,0 +1,106 @@
+"""`Params`: a model's weights and bias, and what is needed to read them."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlogreg.model import families
+from jaxlogreg.model.families import Family, FamilyLike
+
+
+class Classes(tuple):
+    """Class labels in order: a tuple that tells (0, 1) from (False, True) and (0.0, 1.0).
+
+    They are part of the key under which `jit` caches a function of `Params`, and plain tuples
+    that compare equal would make it return another model's labels.
+    """
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, Classes) and list(map(type, self)) != list(map(type, other)):
+            return False
+        return super().__eq__(other)
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = tuple.__hash__
+
+    @classmethod
+    def of(cls, labels: Any) -> "Classes":
+        return cls(labels.tolist() if hasattr(labels, "tolist") else labels)
+
+
+_STATIC = {"static": True}
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Params:
+    """An immutable pytree whose leaves are `weights` and `bias`.
+
+    Attributes:
+        weights: (d,) for one logit per row, else (d, K).
+        bias: () or (K,).
+        family: a family's name or a row loss. None is binary for weights of shape (d,) and
+            softmax for (d, K).
+        classes: the labels, in the order of the logits. The last of two is the positive one.
+            With the multilabel family they make the model one-vs-rest.
+        feature_names: the columns of the data frame that the model was fitted on.
+        threshold: the probability from which `predict` answers positive.
+        needs_offset: whether the model was fitted with an offset.
+    """
+
+    weights: Any
+    bias: Any
+    family: FamilyLike | None = field(default=None, metadata=_STATIC)
+    classes: Any = field(default=None, metadata=_STATIC)
+    feature_names: Any = field(default=None, metadata=_STATIC)
+    threshold: float = field(default=0.5, metadata=_STATIC)
+    needs_offset: bool = field(default=False, metadata=_STATIC)
+
+    def __post_init__(self) -> None:
+        if self.classes is not None and not isinstance(self.classes, Classes):
+            object.__setattr__(self, "classes", Classes.of(self.classes))
+        if self.feature_names is not None:
+            object.__setattr__(self, "feature_names", tuple(self.feature_names))
+
+
+def family_of(params: Params) -> Family:
+    """The family that reads these parameters' logits."""
+    if params.family is None:
+        return families.BINARY if np.ndim(params.weights) == 1 else families.SOFTMAX
+    family = families.as_family(params.family)
+    if family is families.MULTILABEL and params.classes is not None:
+        return families.ONE_VS_REST
+    return family
+
+
+def to_coefficients(params: Params) -> Array:
+    """Weights over bias as one (d + 1, K) matrix, the form in which solvers do their algebra."""
+    weights = jnp.reshape(params.weights, (len(params.weights), -1))
+    return jnp.concatenate([weights, jnp.reshape(params.bias, (1, -1))])
+
+
+def from_coefficients(coefficients: Any) -> Params:
+    """The inverse of `to_coefficients`."""
+    if coefficients.shape[1] == 1:
+        coefficients = coefficients[:, 0]
+    return Params(coefficients[:-1], coefficients[-1])
+
+
+def init_params(d: int, num_classes: int = 2, key: Array | None = None) -> Params:
+    """Parameters for `d` features: zeros or, given a PRNG key, weights drawn from N(0, 1/d).
+
+    >>> init_params(4).weights.shape, init_params(4, num_classes=3).weights.shape
+    ((4,), (4, 3))
+    """
+    if d < 1 or num_classes < 2:
+        raise ValueError(f"Need d >= 1 and num_classes >= 2, but got {d} and {num_classes}.")
+    shape = (d,) if num_classes == 2 else (d, num_classes)
+    if key is None:
+        return Params(np.zeros(shape, np.float32), np.zeros(shape[1:], np.float32))
+    return Params(jax.random.normal(key, shape) / d**0.5, jnp.zeros(shape[1:]))

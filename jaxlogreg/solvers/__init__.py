@@ -1,0 +1,1 @@
+"""The problem, the solvers, and the one driver and stopping rule that they share."""

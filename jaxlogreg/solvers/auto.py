@@ -1,0 +1,93 @@
+"""The default solver: the fastest method for the problem's shape."""
+
+from dataclasses import dataclass, replace
+
+import jax.numpy as jnp
+from jax import lax
+
+from jaxlogreg.model.params import Params
+from jaxlogreg.solvers import costs
+from jaxlogreg.solvers.hessian_models import Sampled, choose_model
+from jaxlogreg.solvers.lbfgs import LBFGS, LBFGSState
+from jaxlogreg.solvers.newton import Newton, NewtonState
+from jaxlogreg.solvers.preconditioner import Preconditioner
+from jaxlogreg.solvers.problem import Problem
+from jaxlogreg.solvers.sampling import uniform_rows
+from jaxlogreg.solvers.solver import Solver
+
+_PILOT_STEPS = 12
+
+
+@dataclass(frozen=True)
+class Auto(Solver):
+    """Newton for small problems, else L-BFGS preconditioned by a model of the Hessian.
+
+    The model comes from a sample of the rows or, when d > n, from the n-dimensional row
+    space. Tall problems start from a fit to a few percent of their rows. Gradients are
+    always exact, so all of this changes only the speed.
+    """
+
+    max_steps = 1000
+    descends = True
+
+    def init(self, problem: Problem, params: Params) -> NewtonState | LBFGSState:
+        if is_small(problem):
+            return Newton().init(problem, params)
+        return LBFGS().init(problem, params, choose_model(problem))
+
+    def step(self, problem: Problem, state: NewtonState | LBFGSState) -> NewtonState | LBFGSState:
+        if isinstance(state, NewtonState):
+            return Newton().step(problem, state)
+        return LBFGS().step(problem, state)
+
+    def cold_init(self, problem: Problem, params: Params) -> NewtonState | LBFGSState:
+        """`init` for a caller who gave no start, so that a better one may take its place."""
+        model, rows = choose_model(problem), _pilot_rows(problem)
+        if is_small(problem) or not isinstance(model, Sampled) or rows < 20 * problem.shape[0]:
+            return self.init(problem, params)
+        pilot = _pilot(problem, rows)
+        fitted = _fit_pilot(pilot, params)
+        point = problem.evaluate(fitted.params)
+        point = point.after(fitted.point.passes * rows / problem.rows)
+        scaling, _ = pilot.scaling(fitted.point)
+        preconditioner = replace(
+            Preconditioner.unbuilt(problem, point, scaling, model),
+            built=model.of_all_rows(pilot, fitted.point),
+            is_built=jnp.array(True),
+        )
+        return LBFGS().state_at(point, preconditioner)
+
+
+def is_small(problem: Problem) -> bool:
+    return costs.newton_step(problem) <= costs.SMALL
+
+
+def _pilot_rows(problem: Problem) -> int:
+    """As many as six Newton steps can read in the time of one full step, within limits."""
+    n = problem.matrix.shape[0]
+    per_row = costs.newton_step(problem) / n
+    return min(n // 12, 2**16, int(costs.gradient_step(problem) / per_row / 6))
+
+
+def _pilot(problem: Problem, size: int) -> Problem:
+    rows = uniform_rows(problem, size)
+    weights = problem.weights[rows]
+    tiny = jnp.finfo(problem.dtype).tiny
+    pilot = problem.take(rows, weights / jnp.maximum(weights.sum(), tiny))
+    # A sample may be separable where the whole is not. A faint prior keeps its fit finite.
+    _, variances = pilot.matrix.column_moments(pilot.weights)
+    varies = pilot.matrix.varying_columns(pilot.weights) if problem.fit_intercept else True
+    return replace(pilot, l2=problem.l2 + 0.01 * variances / size, varies=problem.varies & varies)
+
+
+def _fit_pilot(pilot: Problem, params: Params) -> NewtonState:
+    """Newton steps until they gain less than the sample's own error, about p/m."""
+    error = pilot.shape[0] * pilot.shape[1] / pilot.matrix.shape[0]
+
+    def step(carry: tuple) -> tuple:
+        state, steps, _ = carry
+        new = Newton().step(pilot, state)
+        return new, steps + 1, state.point.value - new.point.value > 2 * error * new.point.value
+
+    first = Newton().init(pilot, params), jnp.int32(0), jnp.array(True)
+    return lax.while_loop(lambda carry: carry[2] & (carry[1] < _PILOT_STEPS), step, first)[0]

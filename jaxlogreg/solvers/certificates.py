@@ -1,0 +1,126 @@
+"""Upper bounds on the gap F - F*, from duality.
+
+Let rᵢ be the slope and hᵢ the Hessian of row i's loss, and uᵢ the change in its logits under a
+Newton step Δ. The step makes the dual point αᵢ = rᵢ + hᵢ·uᵢ stationary. If also |uᵢ| < 1, then
+αᵢ stands for valid probabilities, and the duality gap is a KL divergence, at most
+Σ uᵢ·hᵢ·uᵢ = -g·Δ. Nothing changes if some rows' hᵢ are taken as 0: the bound only loosens.
+So a sample of the rows, or the penalty alone, proves a bound too.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlogreg.solvers.conjugate_gradient import conjugate_gradient
+from jaxlogreg.solvers.curvature import Hessian, Scaling
+from jaxlogreg.solvers.problem import Line, Point, Problem, inner
+from jaxlogreg.solvers.sampling import uniform_rows
+
+_GENTLE = 0.5
+_DRIFT_ROWS = 256
+
+
+class Certificate(NamedTuple):
+    gap: Array
+    """An upper bound on F - F*. Infinite if nothing is proved."""
+    has_optimum: Array
+    """Whether F* is proved to be attained. If not, the data may be separated."""
+
+
+def no_certificate(problem: Problem) -> Certificate:
+    return Certificate(jnp.array(jnp.inf, problem.dtype), jnp.array(False))
+
+
+def newton_certificate(line: Line, hessian: Hessian) -> Certificate:
+    """The bound at the start of an exact Newton step."""
+    problem = line.problem
+    gap = decrement_bound(line, hessian.scaling, hessian.ridge)
+    # The ridge can hide a direction of separation, unless the Hessian has no use for it.
+    size = problem.movable.sum()
+    free = (problem.movable[:, 0] & (jnp.pad(problem.l2, (0, 1)) == 0)).sum()
+    full_rank = size * problem.shape[1] - free * problem.family.shift_invariant
+    return Certificate(gap, ~problem.can_separate | (hessian.rank >= full_rank))
+
+
+def decrement_bound(line: Line, scaling: Scaling, ridge: Array | float) -> Array:
+    """-g·Δ for a direction Δ that solves (H + ridge)·Δ = -g, if that proves anything."""
+    problem, point = line.problem, line.start
+    unit, root_diagonal = problem.gap_unit(point.value), scaling.root_diagonal
+    # A column's size before centring, which is what rounding errors are relative to.
+    magnitude = (
+        root_diagonal + jnp.abs(jnp.pad(scaling.center, (0, 1)))[:, None] * root_diagonal[-1]
+    )
+    rounding = ((problem.eps * magnitude * point.coefficients) ** 2).sum()
+    # What the ridge answers for in the gradient, the Hessian has not explained. That part, and
+    # any in a column with no curvature left, must be no more than rounding.
+    unexplained = jnp.where(
+        scaling.scale > 0,
+        ridge * root_diagonal * scaling.local_step(line.direction),
+        problem.movable * point.gradient,
+    )
+    explained = (jnp.abs(unexplained) <= 8 * problem.eps * jnp.sqrt(unit) * magnitude).all()
+    decrement = jnp.abs(inner(point.gradient, line.direction))
+    valid = explained & _is_gentle(problem, point.logits, line.logit_change)
+    return jnp.where(valid, decrement + rounding, jnp.inf)
+
+
+def sample_certificate(problem: Problem, point: Point, size: int) -> Certificate:
+    """The bound from the curvature of `size` rows. It makes no pass over X."""
+    rows = uniform_rows(problem, size)
+    sample = problem.take(rows, problem.weights[rows])
+    hessian, start = sample.hessian(point._replace(logits=point.logits[rows]))
+    line = sample.line(start, -sample.solve(hessian, point.gradient))
+    gap, has_optimum = newton_certificate(line, hessian)
+    return Certificate(gap + _drift(problem, point), has_optimum)
+
+
+def penalty_certificate(problem: Problem, point: Point) -> Certificate:
+    """The bound from the penalty's curvature, Σ gⱼ²/(2·l2ⱼ), after a Newton step in the bias.
+
+    It needs a penalty on every column, and makes one pass.
+    """
+
+    def row_changes(bias_step: Array) -> Array:
+        return problem.family.hessian_products(point.logits, problem.targets, bias_step)
+
+    diagonal = jnp.maximum(problem.curvatures(point).sum(0), jnp.finfo(problem.dtype).tiny)
+    unit = problem.gap_unit(point.value)
+    bias = conjugate_gradient(
+        lambda step: (problem.weights[:, None] * row_changes(step)).sum(0, keepdims=True),
+        lambda residual: problem.centered(problem.centered(residual) / diagonal),
+        -point.gradient[-1:],
+        lambda now: now.misfit <= problem.eps**2 * unit,
+        max_products=min(problem.shape[1], 30),
+    )
+    gradient = (point.gradient + problem.pull_back(row_changes(bias.vector)))[:-1]
+    terms = jnp.where(problem.varies[:, None], gradient**2 / problem.l2[:, None], 0)
+    gap = terms.sum() / 2 + jnp.abs(inner(point.gradient[-1:], bias.vector))
+    gap += bias.misfit / problem.eps**0.5 + _drift(problem, point)
+    valid = _is_gentle(problem, point.logits, bias.vector) & (gap >= 0)
+    return Certificate(jnp.where(valid, gap, jnp.inf), valid)
+
+
+def _is_gentle(problem: Problem, logits: Array, change: Array) -> Array:
+    """Whether this change in the logits leaves every row's curvature much as it is."""
+    family, targets = problem.family, problem.targets
+    curvatures = family.curvatures(logits, targets)
+    if family.escape is None:
+        moved = family.curvatures(logits + change, targets)
+        gentle = jnp.abs(moved - curvatures) <= _GENTLE * jnp.maximum(moved, curvatures)
+    else:
+        if family.shift_invariant:
+            change -= (jax.nn.softmax(logits) * change).sum(1, keepdims=True)
+        # A row whose curvature has underflowed took no part in the step.
+        gentle = (jnp.abs(change) <= _GENTLE) | (curvatures == 0)
+    return (gentle | (problem.weights[:, None] == 0)).all()
+
+
+def _drift(problem: Problem, point: Point) -> Array:
+    """What rounding in the kept logits may hide, judged from a few rows computed afresh."""
+    rows = uniform_rows(problem, min(_DRIFT_ROWS, problem.matrix.shape[0]))
+    sample = problem.take(rows, problem.weights[rows])
+    kept = point._replace(logits=point.logits[rows])
+    error = sample.logits(point.coefficients) - kept.logits
+    return inner(sample.curvatures(kept), error**2) * (problem.matrix.shape[0] / len(rows))

@@ -1,0 +1,39 @@
+"""Rough costs by which methods are chosen, in multiply-adds of a large matrix product.
+
+They depend on shapes alone, so every choice is fixed before the data is seen.
+"""
+
+from jaxlogreg.solvers.problem import Problem
+
+# Reading one number from memory takes about as long as this many multiply-adds.
+_READ = 40
+# The exponentials and sums of one line search, for one logit.
+_LOGIT = 1500
+
+SMALL = 3e7
+"""Work that takes well under a millisecond, where fewer and simpler steps win."""
+
+
+def gradient_step(problem: Problem) -> float:
+    """Two passes and a line search."""
+    size, width = problem.shape
+    return problem.matrix.shape[0] * (2 * size * (_READ + 2 * width) + _LOGIT * width)
+
+
+def hessian_row(blocks: int, size: int) -> float:
+    """Adding one row to a Hessian of `blocks` blocks of this size."""
+    return blocks * size * (size + 2 * _READ)
+
+
+def factorization(rows: int, blocks: int, size: int) -> float:
+    """Forming such a Hessian from so many rows, and factorising it."""
+    return rows * hessian_row(blocks, size) + blocks * size**3
+
+
+def hessian(problem: Problem, rows: int | None = None) -> float:
+    """The exact Hessian of all rows, or of so many."""
+    return factorization(rows or problem.matrix.shape[0], *problem.hessian_shape)
+
+
+def newton_step(problem: Problem) -> float:
+    return hessian(problem) + gradient_step(problem)

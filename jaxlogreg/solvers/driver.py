@@ -1,0 +1,196 @@
+"""The one loop that runs every solver and records its history."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlogreg.model.params import Params, from_coefficients, to_coefficients
+from jaxlogreg.solvers import stopping
+from jaxlogreg.solvers.examination import Finding, Request, examine
+from jaxlogreg.solvers.problem import Point, Problem
+from jaxlogreg.solvers.status import Status
+from jaxlogreg.solvers.stopping import Rule, Watch
+
+
+class Log(NamedTuple):
+    """A ring of history. Step k is in row k modulo its length."""
+
+    measures: Array
+    """Objective, gradient norm, passes and, if the solver has one, batch loss."""
+    monitor: Any
+
+
+class Run(NamedTuple):
+    state: Any
+    point: Point
+    """The latest finite point, without its logits."""
+    step: Array
+    watch: Watch
+    log: Log | None
+
+
+class Outcome(NamedTuple):
+    coefficients: Array
+    measures: Array
+    """Objective, relative gap and passes."""
+    counts: Array
+    """Status and steps."""
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _Constant:
+    """Carries a solver that is not a pytree through `jit`."""
+
+    solver: Any
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Driver:
+    """A solver at work on a problem. A pytree, so that its methods can be compiled.
+
+    Attributes:
+        monitor: a function of `Params` to record at every step.
+        capacity: the length of the history's ring, or 0 for no history.
+    """
+
+    problem: Problem
+    boxed_solver: Any
+    rule: Rule
+    monitor: Callable[[Params], Any] | None = field(metadata={"static": True})
+    capacity: int = field(metadata={"static": True})
+
+    @staticmethod
+    def box(solver: Any) -> Any:
+        return _Constant(solver) if jax.tree_util.all_leaves([solver]) else solver
+
+    @property
+    def solver(self) -> Any:
+        boxed = self.boxed_solver
+        return boxed.solver if isinstance(boxed, _Constant) else boxed
+
+    @property
+    def descends(self) -> bool:
+        return getattr(self.solver, "descends", False)
+
+    def first_state(self, params: Params | None) -> Any:
+        problem, solver = self.problem, self.solver
+        if params is None:
+            zeros = jnp.zeros(problem.shape, problem.dtype)
+            start = zeros.at[-1].set(problem.null_bias) if self.descends else zeros
+            return getattr(solver, "cold_init", solver.init)(problem, from_coefficients(start))
+        start = to_coefficients(params)
+        if self.descends:  # These solvers would never undo what no gradient shows them.
+            start = problem.centered(problem.without_constant_columns(start))
+        return solver.init(problem, from_coefficients(start))
+
+    @jax.jit
+    def start(self, params: Params | None) -> Run:
+        state = self.first_state(params)
+        point = self._point_of(state, 0)._replace(logits=None)
+        watch = stopping.start_watching(self.problem, self.rule, point)
+        return self._record(Run(state, point, jnp.int32(0), watch, None))
+
+    @jax.jit
+    def advance(self, run: Run, until: Array) -> Run:
+        """Take steps up to number `until`, or until the rule stops them or wants an examination."""
+
+        def step(run: Run) -> Run:
+            state, count = self.solver.step(self.problem, run.state), run.step + 1
+            point = self._point_of(state, count)._replace(logits=None)
+            certificate = getattr(state, "certificate", None)
+            watch = stopping.observe(
+                self.problem,
+                self.rule,
+                run.watch,
+                count,
+                (run.point, point),
+                certificate,
+                self.descends,
+            )
+            if not self.descends:
+                diverged = watch.status == Status.DIVERGED
+                point, count = jax.tree.map(
+                    lambda old, new: jnp.where(diverged, old, new),
+                    (run.point, run.step),
+                    (point, count),
+                )
+            return self._record(Run(state, point, count, watch, run.log))
+
+        return lax.while_loop(
+            lambda run: (run.watch.status == stopping.RUNNING) & (run.step < until), step, run
+        )
+
+    def examine(self, run: Run) -> Run:
+        """Hold the examination that is due. Its passes are not counted as the solver's."""
+        point = run.state.point if hasattr(run.state, "point") else self._evaluate(run.point)
+        request = self._request(run.watch, run.step, run.point)
+        finding = examine(self.problem, point, request, hasattr(run.state, "certificate"))
+        return run._replace(watch=self._conclude(run.watch, run.step, run.point, finding))
+
+    @jax.jit
+    def outcome(self, watch: Watch, step: Array, point: Point) -> Outcome:
+        problem, status = self.problem, watch.status
+        coefficients = point.coefficients
+        if not self.descends:  # Only changes that leave the objective as it is.
+            free = jnp.pad(problem.l2, (0, 1))[:, None] == 0
+            tidy = problem.without_constant_columns(coefficients)
+            coefficients = jnp.where(status == Status.CONVERGED, tidy, coefficients)
+            coefficients = jnp.where(free, problem.centered(coefficients), coefficients)
+        gap = watch.certificate.gap / jnp.maximum(
+            problem.gap_unit(point.value), jnp.finfo(problem.dtype).tiny
+        )
+        measures = jnp.stack([point.value, gap, point.passes])
+        poison = jnp.where(status == Status.INVALID_INPUT, jnp.nan, 0).astype(problem.dtype)
+        return Outcome(coefficients + poison, measures + poison, jnp.stack([status, step]))
+
+    @jax.jit
+    def _evaluate(self, point: Point) -> Point:
+        return self.problem.evaluate(point.coefficients, after=point)
+
+    @jax.jit
+    def _request(self, watch: Watch, step: Array, point: Point) -> Request:
+        return stopping.request(self.problem, self.rule, watch, step, point)
+
+    @jax.jit
+    def _conclude(self, watch: Watch, step: Array, point: Point, finding: Finding) -> Watch:
+        share = watch.estimate / stopping.trigger(self.problem, self.rule, point)
+        return stopping.conclude(self.rule, watch, step, finding, share)
+
+    def _point_of(self, state: Any, step: Array | int) -> Point:
+        if hasattr(state, "point"):
+            return state.point
+        passes = jnp.asarray(passes_of(state, step), self.problem.dtype)
+        return self.problem.evaluate(state.params)._replace(passes=passes)
+
+    def _record(self, run: Run) -> Run:
+        if not self.capacity:
+            return run
+        point = run.point
+        measures = [point.value, jnp.sqrt((point.gradient**2).sum()), point.passes]
+        if hasattr(run.state, "batch_loss"):
+            measures.append(run.state.batch_loss)
+        watched = None if self.monitor is None else self.monitor(point.params)
+        # As floats, so that NaN can mark the rows after the stop.
+        entry = jax.tree.map(
+            lambda x: jnp.asarray(x, jnp.result_type(x, self.problem.dtype)),
+            Log(jnp.stack(measures), watched),
+        )
+        log = run.log or jax.tree.map(
+            lambda x: jnp.full((self.capacity, *x.shape), jnp.nan, x.dtype), entry
+        )
+        slot = lax.rem(run.step, jnp.int32(self.capacity))
+        log = jax.tree.map(
+            lambda ring, x: lax.dynamic_update_index_in_dim(ring, x, slot, 0), log, entry
+        )
+        return run._replace(log=log)
+
+
+def passes_of(state: Any, step: Array | int) -> Array | int:
+    """The passes that a state has cost. One that does not say is charged a gradient a step."""
+    return state.point.passes if hasattr(state, "point") else getattr(state, "passes", 2 * step)

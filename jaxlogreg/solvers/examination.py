@@ -1,0 +1,192 @@
+"""The costly half of the stopping rule: bounding the gap at a point, cheapest proof first."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlogreg.solvers import costs
+from jaxlogreg.solvers.certificates import (
+    Certificate,
+    decrement_bound,
+    newton_certificate,
+    no_certificate,
+    penalty_certificate,
+    sample_certificate,
+)
+from jaxlogreg.solvers.control import on_host, when
+from jaxlogreg.solvers.curvature import RIDGE
+from jaxlogreg.solvers.hessian_models import choose_model
+from jaxlogreg.solvers.line_search import line_search
+from jaxlogreg.solvers.newton_cg import solve_newton_system
+from jaxlogreg.solvers.preconditioner import Preconditioner
+from jaxlogreg.solvers.problem import Line, Point, Problem
+from jaxlogreg.solvers.separation import is_separated
+
+# The quick bounds overstate the gap many times, so they may use most of the promised 10·tol.
+_QUICK_ALLOWANCE = 8
+# Work that takes a second or less.
+_MODEST = 1e11
+
+
+class Request(NamedTuple):
+    """What the stopping rule wants to know of a point."""
+
+    target: Array
+    """The absolute gap that counts as converged."""
+    known: Certificate
+    """What the solver has proved by itself."""
+    can_separate: Array
+    insist: Array
+    """Whether to probe with Newton steps even if a quick bound is in sight."""
+    may_probe: Array
+
+
+class Finding(NamedTuple):
+    certificate: Certificate
+    excess: Array
+    """How many times too large the gap seems to be. At most 1 only if it is proved."""
+    separated: Array
+
+
+def examine(problem: Problem, point: Point, request: Request, self_certifying: bool) -> Finding:
+    """Each stage is compiled apart, so that an eager fit compiles only those that it needs."""
+    request = on_host(request)
+    finding = Finding(request.known, request.known.gap / request.target, request.insist & False)
+    farthest = point.coefficients
+    if not self_certifying:
+        for bound in _quick_bounds(problem):
+            tighten = partial(_tighten, problem, point, request.target, bound)
+            finding = on_host(when(finding.excess > 1, tighten, finding))
+        needed = (finding.excess > 1) & (request.insist | (finding.excess == jnp.inf))
+        probe = partial(_probe, problem, point, request.target)
+        finding, farthest = when(needed & request.may_probe, probe, (finding, farthest))
+        finding = on_host(finding)
+    if problem.family.escape is None:
+        return finding
+    proved = finding.certificate.has_optimum & (finding.certificate.gap < jnp.inf)
+    search = partial(_seek_separation, problem, farthest)
+    return when(request.can_separate & ~proved, search, finding)
+
+
+def is_cheap_to_probe(problem: Problem) -> bool:
+    return costs.newton_step(problem) <= _MODEST / 100
+
+
+def _can_form_hessian(problem: Problem) -> bool:
+    blocks, size = problem.hessian_shape
+    n, d = problem.matrix.shape
+    in_time = costs.hessian(problem) <= max(_MODEST / 10, 30 * costs.gradient_step(problem))
+    return in_time and blocks * size**2 <= max(n * d, 2**23)
+
+
+def _quick_bounds(problem: Problem) -> list[int | None]:
+    """The sizes of the samples to try, with None for the bound from the penalty alone."""
+    if costs.newton_step(problem) <= costs.SMALL:
+        return []
+    n = problem.matrix.shape[0]
+    rows = max(4096, 16 * problem.hessian_shape[1], n // 32)
+    steps = costs.hessian(problem, rows) / costs.gradient_step(problem)
+    if 2 * rows > n or steps > 10:
+        return [None]
+    return [rows, None] if steps < 0.5 else [None, rows]
+
+
+@partial(jax.jit, static_argnums=3)
+def _tighten(
+    problem: Problem, point: Point, target: Array, rows: int | None, finding: Finding
+) -> Finding:
+    if rows is not None:
+        new = sample_certificate(problem, point, rows)
+    else:
+        penalised = ((problem.l2 > 0) | ~problem.varies).all()
+        new = when(
+            penalised, lambda _: penalty_certificate(problem, point), no_certificate(problem)
+        )
+    return _better(finding, Finding(new, new.gap / (_QUICK_ALLOWANCE * target), finding.separated))
+
+
+def _better(old: Finding, new: Finding) -> Finding:
+    return jax.tree.map(partial(jnp.where, new.excess < old.excess), new, old)
+
+
+class _Probe(NamedTuple):
+    point: Point
+    descent: Array
+    certificate: Certificate
+    steps: Array
+
+
+@jax.jit
+def _probe(
+    problem: Problem, point: Point, target: Array, carry: tuple[Finding, Array]
+) -> tuple[Finding, Array]:
+    """Take Newton steps from a copy of the point until one proves a bound.
+
+    The gap is then at most that bound plus the descent on the way there.
+    """
+    exact = _can_form_hessian(problem)
+    max_steps = min(60, max(3, int(_MODEST / costs.newton_step(problem)))) if exact else 2
+
+    def step(now: _Probe) -> _Probe:
+        start = problem.evaluate(now.point.coefficients, now.point)
+        line, certificate = (
+            _exact_line(problem, start) if exact else _cg_line(problem, start, target)
+        )
+        length = line_search(line)
+        descent = jnp.where(certificate.gap < jnp.inf, 0, start.value - line.at(length)[0])
+        # Only the coefficients are new: the next turn evaluates them.
+        moved = start._replace(coefficients=line.coefficients(length))
+        return _Probe(moved, now.descent + jnp.maximum(descent, 0), certificate, now.steps + 1)
+
+    def unfinished(now: _Probe) -> Array:
+        hopeless = (now.descent > target) & (not is_cheap_to_probe(problem))
+        return (now.certificate.gap == jnp.inf) & (now.steps < max_steps) & ~hopeless
+
+    first = _Probe(point, jnp.zeros_like(point.value), no_certificate(problem), jnp.int32(0))
+    last = lax.while_loop(unfinished, step, first)
+    certificate = last.certificate._replace(gap=last.certificate.gap + last.descent)
+    excess = jnp.where(
+        certificate.gap < jnp.inf, certificate.gap / target, jnp.maximum(last.descent / target, 10)
+    )
+    finding = carry[0]
+    return _better(
+        finding, Finding(certificate, excess, finding.separated)
+    ), last.point.coefficients
+
+
+def _exact_line(problem: Problem, point: Point) -> tuple[Line, Certificate]:
+    hessian, point = problem.hessian(point)
+    line = problem.line(point, -problem.solve(hessian, point.gradient))
+    return line, newton_certificate(line, hessian)
+
+
+def _cg_line(problem: Problem, point: Point, target: Array) -> tuple[Line, Certificate]:
+    """The Newton step by conjugate gradients, for at most the passes that the fit has made."""
+    scaling, point = problem.scaling(point)
+    model = choose_model(problem)
+    preconditioner = Preconditioner.unbuilt(problem, point, scaling, model)
+    if model is not None:
+        preconditioner, point = preconditioner.refreshed(problem, point)
+    # The least eigenvalue that the preconditioned Hessian is trusted to have.
+    least = RIDGE * problem.eps if model is None else problem.eps**0.25 / 10
+    solution, point = solve_newton_system(
+        problem,
+        point,
+        scaling,
+        partial(preconditioner.solve, problem),
+        lambda now: now.misfit <= least * target / 2,
+        max_products=jnp.maximum(100, point.passes),
+    )
+    line = problem.line(point, solution.vector)
+    gap = decrement_bound(line, scaling, RIDGE * problem.eps) + jnp.abs(solution.misfit) / least
+    solved = solution.misfit <= least * target / 2
+    return line, Certificate(jnp.where(solved, gap, jnp.inf), ~problem.can_separate)
+
+
+@jax.jit
+def _seek_separation(problem: Problem, coefficients: Array, finding: Finding) -> Finding:
+    point = problem.evaluate(coefficients)
+    return finding._replace(separated=is_separated(problem, point, _can_form_hessian(problem)))

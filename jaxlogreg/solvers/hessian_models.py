@@ -1,0 +1,163 @@
+"""Cheap approximations of the Hessian, and which one suits a problem."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.scipy.linalg import cho_solve
+
+from jaxlogreg.matrices.dense import exact_einsum
+from jaxlogreg.solvers import costs
+from jaxlogreg.solvers.curvature import Hessian
+from jaxlogreg.solvers.preconditioner import HessianModel
+from jaxlogreg.solvers.problem import Point, Problem
+from jaxlogreg.solvers.sampling import importance_sample
+
+
+def choose_model(problem: Problem) -> HessianModel | None:
+    """The best model that takes little more memory than X itself, if any does."""
+    n, d = problem.matrix.shape
+    size, width = problem.shape
+    if width * min(n, d) ** 2 > max(2 * n * d, 2**23):
+        return None
+    if n < d:
+        return RowSpace()
+    whole = costs.hessian(problem, rows=8 * size * width) < costs.gradient_step(problem)
+    return Sampled(per_logit=width > 1 and (problem.family.independent or not whole))
+
+
+@dataclass(frozen=True)
+class Sampled:
+    """The Hessian of the few thousand rows that matter most.
+
+    Rows are drawn in proportion to their curvature times their squared length on scaled
+    columns, so a row that holds a rare feature is nearly sure to be among them.
+
+    Attributes:
+        per_logit: draw a sample and build a Hessian for each logit, and leave what couples
+            them to the solver. Each class of a softmax has its own hard rows, so on MNIST
+            this takes a quarter of the steps of a Kronecker approximation.
+    """
+
+    per_logit: bool
+    passes = 0
+
+    def _rows(self, problem: Problem) -> int:
+        """Four rows per coefficient, or more if they cost little beside a step."""
+        blocks, size = self._shape(problem)
+        affordable = int(costs.gradient_step(problem) / costs.hessian_row(blocks, size) / 10)
+        return min(problem.matrix.shape[0], max(2048, 4 * size, affordable))
+
+    def _shape(self, problem: Problem) -> tuple[int, int]:
+        return problem.shape[::-1] if self.per_logit else problem.hessian_shape
+
+    def cost(self, problem: Problem) -> float:
+        return costs.factorization(self._rows(problem), *self._shape(problem))
+
+    def survey(self, problem: Problem, point: Point) -> tuple[Array, Point]:
+        scaling, point = problem.scaling(point)
+        inverse_variances = scaling.scale[:-1] ** 2 * problem.curvatures(point).sum(0)
+        squares = problem.matrix.row_squares(inverse_variances.mean(1), scaling.center)
+        return 1 + squares, point.after(1)
+
+    def build(self, problem: Problem, point: Point, survey: Array) -> tuple[Hessian, Point]:
+        size = self._rows(problem)
+
+        def one_logit(curvatures: Array) -> Hessian:
+            rows, factors = importance_sample(curvatures * survey, size)
+            return problem.take(rows, factors).block_hessian((factors * curvatures[rows])[:, None])
+
+        curvatures = problem.curvatures(point)
+        if self.per_logit:
+            hessian = lax.map(one_logit, curvatures.T)
+        else:
+            rows, factors = importance_sample(curvatures.sum(1) * survey, size)
+            sample = problem.take(rows, factors * problem.weights[rows])
+            hessian, _ = sample.hessian(point._replace(logits=point.logits[rows]))
+        return hessian, point.after(problem.shape[1] * size / problem.rows)
+
+    def of_all_rows(self, sample: Problem, point: Point) -> Hessian:
+        """What `build` returns, from a sample that is already drawn."""
+        if not self.per_logit:
+            return sample.hessian(point)[0]
+        return lax.map(sample.block_hessian, sample.curvatures(point).T[:, :, None])
+
+    def solve(self, problem: Problem, built: Hessian, gradient: Array) -> Array:
+        if not self.per_logit:
+            return problem.solve(built, gradient)
+        steps = jax.vmap(Hessian.solve)(built, gradient.T[:, :, None])
+        return problem.centered(steps[:, :, 0].T)
+
+
+class _Kernel(NamedTuple):
+    matrix: Array
+    """X·D⁻¹·Xᵀ, (n, n)."""
+    inverse_penalty: Array
+    """D⁻¹, (d,)."""
+
+
+class _Woodbury(NamedTuple):
+    factors: Array
+    """(K, n, n)"""
+    roots: Array
+    """√curvature, (n, K)."""
+    centers: Array
+    """(d, K)"""
+    inverse_penalty: Array
+    """(d, K)"""
+
+
+@dataclass(frozen=True)
+class RowSpace:
+    """For d > n: each logit's Hessian AᵀA + D, inverted in n dimensions.
+
+    (AᵀA + D)⁻¹ = D⁻¹ - D⁻¹Aᵀ(I + A·D⁻¹·Aᵀ)⁻¹A·D⁻¹, where A is X centred and weighted by the
+    root of the curvature, and D is the penalty. X·D⁻¹·Xᵀ is formed only once.
+    """
+
+    passes = 2
+
+    def cost(self, problem: Problem) -> float:
+        n, d = problem.matrix.shape
+        return n * n * (d + n * problem.shape[1]) / 2
+
+    def survey(self, problem: Problem, point: Point) -> tuple[_Kernel, Point]:
+        scaling, point = problem.scaling(point)
+        # The identity needs D > 0, so a free column gets a penalty too faint to matter.
+        faint = scaling.scale[:-1].max(1) ** 2 / problem.eps**0.5
+        inverse = jnp.where(problem.l2 > 0, 1 / problem.l2, faint) * problem.varies
+        return _Kernel(problem.matrix.kernel(inverse, scaling.center), inverse), point.after(1)
+
+    def build(self, problem: Problem, point: Point, survey: _Kernel) -> tuple[_Woodbury, Point]:
+        curvatures = problem.curvatures(point)
+        totals = jnp.maximum(curvatures.sum(0), jnp.finfo(problem.dtype).tiny)
+        shares = curvatures / totals * problem.fit_intercept
+
+        def factorize(roots: Array, share: Array) -> tuple[Array, Array]:
+            means = exact_einsum("nm,m->n", survey.matrix, share)
+            centred = survey.matrix - means - means[:, None] + (means * share).sum()
+            inner = roots[:, None] * centred * roots
+            # The identity subtracts. Stiffen D until rounding cannot make the result indefinite.
+            size = (roots**2 * jnp.diagonal(survey.matrix)).sum()
+            stiffening = jnp.maximum(1, 30 * problem.eps * size)
+            identity = jnp.eye(len(roots), dtype=roots.dtype)
+            return jnp.linalg.cholesky(identity + inner / stiffening), stiffening
+
+        roots = jnp.sqrt(curvatures)
+        factors, stiffening = lax.map(lambda pair: factorize(*pair), (roots.T, shares.T))
+        inverse = survey.inverse_penalty[:, None] / stiffening
+        return _Woodbury(factors, roots, problem.matrix.column_sums(shares), inverse), point.after(
+            1
+        )
+
+    def solve(self, problem: Problem, built: _Woodbury, gradient: Array) -> Array:
+        factors, roots, centers, inverse = built
+        free = inverse * (gradient[:-1] - centers * gradient[-1])
+        rows = roots * (problem.matrix.times(free) - (centers * free).sum(0))
+        rows = roots * cho_solve((factors, True), rows.T[:, :, None])[:, :, 0].T
+        weights = free - inverse * (problem.matrix.column_sums(rows) - centers * rows.sum(0))
+        totals = jnp.maximum((roots**2).sum(0), jnp.finfo(problem.dtype).tiny)
+        bias = gradient[-1] / totals - (centers * weights).sum(0)
+        return problem.centered(jnp.concatenate([weights, bias[None]]))

@@ -1,0 +1,114 @@
+"""Any optax optimizer, on the full batch or on minibatches."""
+
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from jaxlogreg.model.params import Params, from_coefficients
+from jaxlogreg.solvers.problem import Point, Problem
+from jaxlogreg.solvers.solver import Solver, require_count
+
+
+class FullBatchState(NamedTuple):
+    point: Point
+    optimizer: optax.OptState
+
+    @property
+    def params(self) -> Params:
+        return self.point.params
+
+
+class EpochState(NamedTuple):
+    params: Params
+    optimizer: optax.OptState
+    key: Array
+    passes: Array
+    batch_loss: Array
+
+
+_STATIC = {"static": True}
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Optax(Solver):
+    """An optax optimizer on the caller's columns, from zero.
+
+    Attributes:
+        optimizer: it sees `Params`, and is offered `value`, `grad` and `value_fn`. Keep and
+            reuse it, since each new one is compiled anew.
+        batch_size: None for the full batch. Otherwise a step is an epoch, whose last batch
+            holds the rows left over. A schedule counts batches.
+        shuffle: whether each epoch takes the rows in a new random order.
+        key: the PRNG key for shuffling. None is a fixed seed.
+    """
+
+    optimizer: optax.GradientTransformation = field(metadata=_STATIC)
+    batch_size: int | None = field(default=None, metadata=_STATIC)
+    shuffle: bool = field(default=True, metadata=_STATIC)
+    key: Array | None = None
+
+    @property
+    def max_steps(self) -> int:  # type: ignore[override]
+        return 10_000 if self.batch_size is None else 100
+
+    def __post_init__(self) -> None:
+        if not hasattr(self.optimizer, "update"):
+            raise ValueError("optimizer must be an optax optimizer, such as optax.adam(1e-2).")
+        if self.batch_size is not None:
+            require_count("batch_size", self.batch_size)
+
+    def init(self, problem: Problem, params: Params) -> FullBatchState | EpochState:
+        optimizer = self.optimizer.init(params)
+        if self.batch_size is None:
+            return FullBatchState(problem.evaluate(params), optimizer)
+        key = jax.random.key(0) if self.key is None else self.key
+        zero = jnp.zeros((), problem.dtype)
+        return EpochState(params, optimizer, key, zero, jnp.nan + zero)
+
+    def step(self, problem: Problem, state: Any) -> FullBatchState | EpochState:
+        if self.batch_size is not None:
+            return self._epoch(problem, state, min(self.batch_size, problem.matrix.shape[0]))
+        params, optimizer = self._update(problem, state.point, state.optimizer)
+        return FullBatchState(problem.evaluate(params, after=state.point), optimizer)
+
+    def _update(self, problem: Problem, point: Point, state: Any) -> tuple[Params, Any]:
+        gradient = from_coefficients(point.gradient)
+        updates, state = optax.with_extra_args_support(self.optimizer).update(
+            gradient, state, point.params, value=point.value, grad=gradient, value_fn=problem.value
+        )
+        params = optax.apply_updates(point.params, updates)
+        # An optimizer may move even what has no gradient.
+        return Params(params.weights, params.bias * problem.fit_intercept), state
+
+    def _epoch(self, problem: Problem, state: EpochState, size: int) -> EpochState:
+        key, subkey = jax.random.split(state.key)
+        order = jnp.arange(problem.matrix.shape[0], dtype=jnp.int32)
+        if self.shuffle:
+            order = _shuffled(subkey, order, problem.rows)
+
+        def batch_step(index: Array, carry: tuple) -> tuple:
+            params, optimizer, total = carry
+            places = index * size + jnp.arange(size, dtype=jnp.int32)
+            rows, real = order.at[places].get(mode="clip"), places < problem.rows
+            # Dividing by the batch's own weight instead would bias the gradient.
+            weights = problem.weights[rows] * real * problem.rows / real.sum()
+            batch = problem.take(rows, weights)
+            point = batch.evaluate(params)
+            return *self._update(batch, point, optimizer), total + point.value
+
+        batches = -(-problem.rows // size)
+        first = state.params, state.optimizer, jnp.zeros((), problem.dtype)
+        params, optimizer, total = lax.fori_loop(0, batches, batch_step, first)
+        return EpochState(params, optimizer, key, state.passes + 2, total / batches)
+
+
+def _shuffled(key: Array, order: Array, rows: Array) -> Array:
+    """The real rows in random order, then the padding. Its amount does not change the order."""
+    ranks = jax.random.bits(key, order.shape, jnp.uint32)
+    last = jnp.uint32(2**32 - 1)
+    return lax.sort_key_val(jnp.where(order < rows, ranks, last), order)[1]

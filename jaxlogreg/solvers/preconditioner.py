@@ -1,0 +1,98 @@
+"""The stand-in for the Hessian in L-BFGS and conjugate gradients. It never changes the answer."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlogreg.solvers.control import when
+from jaxlogreg.solvers.curvature import Scaling
+from jaxlogreg.solvers.problem import Point, Problem
+
+RESCALE_EVERY = 20
+"""Steps between new column scales: the curvature moves, and an outlier's may vanish."""
+
+
+def column_scaling(problem: Problem, point: Point) -> tuple[Scaling, Point]:
+    """The coordinates of a first-order solver: the caller's own if the problem insists."""
+    if problem.rescale:
+        return problem.scaling(point)
+    scale = jnp.broadcast_to(problem.movable, problem.shape).astype(problem.dtype)
+    return Scaling(jnp.zeros_like(problem.l2), scale), point
+
+
+class HessianModel(Protocol):
+    """A way to approximate the Hessian. Methods that read X return the point with their passes."""
+
+    def cost(self, problem: Problem) -> float:
+        """Of one `build`, in the units of `costs`."""
+
+    def survey(self, problem: Problem, point: Point) -> tuple[Any, Point]:
+        """What every `build` needs and no step changes."""
+
+    def build(self, problem: Problem, point: Point, survey: Any) -> tuple[Any, Point]:
+        """The approximation at this point."""
+
+    def solve(self, problem: Problem, built: Any, gradient: Array) -> Array:
+        """Roughly H⁻¹·gradient."""
+
+    @property
+    def passes(self) -> int:
+        """Of one `solve`."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Preconditioner:
+    """Centred and scaled columns at first, which is all that an easy problem needs.
+
+    A refresh builds the model of the Hessian if there is one, and else scales the columns anew.
+    """
+
+    scaling: Scaling
+    survey: Any
+    built: Any
+    is_surveyed: Array
+    is_built: Array
+    model: HessianModel | None = field(metadata={"static": True})
+
+    @classmethod
+    def unbuilt(
+        cls, problem: Problem, point: Point, scaling: Scaling, model: HessianModel | None
+    ) -> "Preconditioner":
+        survey = built = None
+        # A compiled loop needs room for the model from the start.
+        if model is not None and not problem.matrix.on_host:
+            survey, _ = jax.eval_shape(model.survey, problem, point)
+            built, _ = jax.eval_shape(model.build, problem, point, survey)
+        room = jax.tree.map(jnp.zeros_like, (survey, built))
+        return cls(scaling, *room, jnp.array(False), jnp.array(False), model)
+
+    def refreshed(self, problem: Problem, point: Point) -> tuple["Preconditioner", Point]:
+        model = self.model
+        if model is None:
+            scaling, point = column_scaling(problem, point)
+            return replace(self, scaling=scaling), point
+        survey, point = when(
+            ~self.is_surveyed, lambda old: model.survey(problem, old[1]), (self.survey, point)
+        )
+        built, point = model.build(problem, point, survey)
+        done = jnp.array(True)
+        return replace(self, survey=survey, built=built, is_surveyed=done, is_built=done), point
+
+    def solve(self, problem: Problem, gradient: Array) -> Array:
+        model = self.model
+        if model is None:
+            return problem.solve(self.scaling, gradient)
+        return lax.cond(
+            self.is_built,
+            lambda: model.solve(problem, self.built, gradient),
+            lambda: problem.solve(self.scaling, gradient),
+        )
+
+    @property
+    def passes(self) -> Array | int:
+        """Of one `solve`."""
+        return 0 if self.model is None else self.is_built * self.model.passes

@@ -1,0 +1,145 @@
+"""The one stopping rule. A cheap estimate calls for an examination, and only proof converges."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlogreg.solvers.certificates import Certificate, no_certificate
+from jaxlogreg.solvers.examination import Finding, Request, is_cheap_to_probe
+from jaxlogreg.solvers.problem import Point, Problem, inner
+from jaxlogreg.solvers.status import Status
+
+RUNNING = -1
+DUE = -2
+"""The steps pause for an examination."""
+
+# Steps with no new low in the objective or the gradient, after which a descent has stalled.
+_PATIENCE = 25
+# Failed examinations after which the quick bounds are taken to be out of reach.
+_QUICK_TRIES = 3
+
+
+class Rule(NamedTuple):
+    tol: Array
+    max_steps: Array
+
+
+class Watch(NamedTuple):
+    """What the rule remembers from step to step."""
+
+    status: Array
+    certificate: Certificate
+    estimate: Array
+    """Of the gap: the last step's decrease."""
+    caution: Array
+    """The share of the target that the estimate must reach, learnt from failed examinations."""
+    next_examination: Array
+    failures: Array
+    lows: Array
+    """The lowest objective and gradient norm so far."""
+    last_low: Array
+
+
+def start_watching(problem: Problem, rule: Rule, point: Point) -> Watch:
+    valid = jnp.isfinite(point.value + (0 * point.gradient).sum())
+    status = jnp.where(
+        valid, jnp.where(rule.max_steps > 0, RUNNING, Status.MAX_STEPS), Status.INVALID_INPUT
+    )
+    one, zero = jnp.ones_like(point.value), jnp.int32(0)
+    lows = jnp.full(2, jnp.inf, problem.dtype)
+    return Watch(
+        jnp.int32(status), no_certificate(problem), jnp.inf * one, one, zero, zero, lows, zero
+    )
+
+
+def observe(
+    problem: Problem,
+    rule: Rule,
+    watch: Watch,
+    step: Array,
+    points: tuple[Point, Point],
+    certificate: Certificate | None,
+    descends: bool,
+) -> Watch:
+    """Judge the step that led from one point to the other."""
+    before, point = points
+    # From the slope, since a difference of objectives would round to 0 too early.
+    estimate = jnp.abs(inner(before.gradient, point.coefficients - before.coefficients)) / 2
+    measures = jnp.stack([point.value, jnp.abs(point.gradient).max()])
+    progressed = (measures < watch.lows).any() | (not descends)
+    watch = watch._replace(
+        certificate=no_certificate(problem) if certificate is None else certificate,
+        estimate=estimate,
+        lows=jnp.minimum(measures, watch.lows),
+        last_low=jnp.where(progressed, step, watch.last_low),
+    )
+    gap, has_optimum = watch.certificate
+    proved = gap <= _target(problem, rule, point)
+    promising = _is_promising(problem, rule, watch, point) & (step >= watch.next_examination)
+    due = proved | (promising & (gap == jnp.inf)) | _must_stop(rule, watch, step)
+    status = jnp.where(proved & has_optimum, Status.CONVERGED, jnp.where(due, DUE, RUNNING))
+    by_count = jnp.where(step < rule.max_steps, RUNNING, Status.MAX_STEPS)
+    status = jnp.where(rule.tol > 0, status, by_count)
+    finite = jnp.isfinite(measures).all() & jnp.isfinite(estimate)
+    return watch._replace(status=jnp.int32(jnp.where(finite, status, Status.DIVERGED)))
+
+
+def request(problem: Problem, rule: Rule, watch: Watch, step: Array, point: Point) -> Request:
+    """What to ask of the examination that is due."""
+    last_chance = _must_stop(rule, watch, step)
+    # Probing a large problem far from its optimum would cost more than the fit did.
+    hopeful = _is_promising(problem, rule, watch._replace(caution=jnp.ones(())), point)
+    return Request(
+        target=_target(problem, rule, point),
+        known=watch.certificate,
+        can_separate=problem.can_separate,
+        insist=last_chance | (watch.failures >= _QUICK_TRIES),
+        may_probe=hopeful | _has_stalled(watch, step) | is_cheap_to_probe(problem),
+    )
+
+
+def conclude(
+    rule: Rule, watch: Watch, step: Array, finding: Finding, unit_estimate: Array
+) -> Watch:
+    """Stop on what the examination found, or learn from it when to examine again."""
+    status = jnp.select(
+        [finding.separated, finding.excess <= 1, step >= rule.max_steps, _has_stalled(watch, step)],
+        [Status.SEPARATED, Status.CONVERGED, Status.MAX_STEPS, Status.STALLED],
+        RUNNING,
+    )
+    # The estimate falls about as the gap does, so wait until it has fallen by the excess.
+    shortfall = jnp.where(finding.excess < jnp.inf, jnp.clip(0.7 / finding.excess, 1e-4, 0.5), 0.1)
+    return watch._replace(
+        status=jnp.int32(status),
+        certificate=finding.certificate,
+        caution=jnp.maximum(jnp.minimum(unit_estimate, watch.caution), watch.caution / 100)
+        * shortfall,
+        next_examination=step + step // 16 + 1,
+        failures=watch.failures + 1,
+    )
+
+
+def _target(problem: Problem, rule: Rule, point: Point) -> Array:
+    # Above 0 even for an exact fit, which divides by it.
+    return jnp.maximum(rule.tol * problem.gap_unit(point.value), jnp.finfo(problem.dtype).tiny)
+
+
+def trigger(problem: Problem, rule: Rule, point: Point) -> Array:
+    """The estimate at which the first examination is due."""
+    # Under separation the objective may vanish, and a gap relative to it would never be small.
+    return jnp.where(
+        problem.can_separate, rule.tol * problem.null_value, _target(problem, rule, point)
+    )
+
+
+def _is_promising(problem: Problem, rule: Rule, watch: Watch, point: Point) -> Array:
+    return watch.estimate <= watch.caution * trigger(problem, rule, point)
+
+
+def _has_stalled(watch: Watch, step: Array) -> Array:
+    return step - watch.last_low >= _PATIENCE
+
+
+def _must_stop(rule: Rule, watch: Watch, step: Array) -> Array:
+    return (step >= rule.max_steps) | _has_stalled(watch, step)
