@@ -1,5 +1,7 @@
 """Logistic regression as pure JAX functions."""
 
+from jaxlogreg import plot
+from jaxlogreg.analysis.comparison import Comparison, Curve, compare
 from jaxlogreg.fitting.fit import ConvergenceWarning, fit
 from jaxlogreg.fitting.objective import loss, objective, penalty
 from jaxlogreg.fitting.prediction import logits, predict, predict_proba
@@ -21,3 +23,39 @@ from jaxlogreg.solvers.optax_solver import Optax
 from jaxlogreg.solvers.problem import Point, Problem
 from jaxlogreg.solvers.solver import Solver
 from jaxlogreg.solvers.status import Status
+
+__all__ = [
+    "Auto",
+    "BFGS",
+    "Comparison",
+    "ConvergenceWarning",
+    "Curve",
+    "Dense",
+    "Family",
+    "GradientDescent",
+    "History",
+    "LBFGS",
+    "Matrix",
+    "Newton",
+    "NewtonCG",
+    "Optax",
+    "Params",
+    "Point",
+    "Problem",
+    "Result",
+    "Solver",
+    "Status",
+    "compare",
+    "fit",
+    "init_params",
+    "line_search",
+    "logits",
+    "loss",
+    "make_problem",
+    "objective",
+    "penalty",
+    "plot",
+    "predict",
+    "predict_proba",
+    "solve",
+]

@@ -4,6 +4,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -12,7 +13,6 @@ from jaxlogreg.fitting.precision import has_jax_array, precision
 from jaxlogreg.fitting.prediction import read_model
 from jaxlogreg.fitting.problem import (
     Rows,
-    column_variances,
     gather_rows,
     loss_targets,
     read_strength,
@@ -110,8 +110,13 @@ def _objective(
 ) -> Array:
     coefficients = to_coefficients(params).astype(rows.matrix.dtype)
     logits = rows.matrix.affine(coefficients, rows.offset)
-    losses = family.losses(logits, loss_targets(rows, family, logits.shape[1]))
-    weights = coefficients[:-1]
+    losses = family.losses(
+        logits, loss_targets(rows.targets, family, logits.shape[1], logits.dtype)
+    )
     if standardize:
-        weights *= column_variances(rows.matrix, rows.weights)[:, None] ** 0.5
-    return (rows.weights * losses).sum() + elastic_net(weights, l1, l2)
+        _, variances = rows.matrix.column_moments(rows.weights)
+        l1, l2 = (
+            l1 * jnp.sqrt(jnp.where(variances > 0, variances, 1)) * (variances > 0),
+            l2 * variances,
+        )
+    return (rows.weights * losses).sum() + elastic_net(coefficients[:-1], l1, l2)

@@ -1,10 +1,8 @@
 """From the caller's data to a `Problem`."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from narwhals.dependencies import is_pandas_series
@@ -16,7 +14,6 @@ from jaxlogreg.fitting.targets import Targets, read_targets
 from jaxlogreg.fitting.weights import require_every_class, weigh_rows
 from jaxlogreg.matrices.dense import Dense
 from jaxlogreg.matrices.host import padded_length, upload
-from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.model.families import ONE_VS_REST, SOFTMAX, Family, FamilyLike, as_family
 from jaxlogreg.solvers.control import is_traced
 from jaxlogreg.solvers.problem import Problem
@@ -66,7 +63,7 @@ def make_problem(
             fit_intercept,
             standardize,
             checks,
-        )
+        ).summarized()
 
 
 def read_fit_targets(
@@ -112,19 +109,23 @@ def build_problem(
     require_every_class(targets, weights, checks)
     l2 = read_strength("l2", l2, features.shape[1], features.names, checks).astype(features.dtype)
     rows = gather_rows(features, features.dtype, targets, weights, offset, checks)
-    count = np.int32(features.shape[0])
-    derived = _derive(
-        rows, l2, targets.family, targets.width, bool(fit_intercept), bool(standardize)
-    )
     return Problem(
         matrix=rows.matrix,
+        targets=loss_targets(rows.targets, targets.family, targets.width, features.dtype),
         weights=rows.weights,
         offset=rows.offset,
-        rows=count,  # type: ignore[arg-type]
+        l2=_standardized(l2, rows) if standardize else l2,
+        rows=np.int32(features.shape[0]),  # type: ignore[arg-type]
+        summary=None,
+        width=targets.width,
         family=targets.family,
         fit_intercept=bool(fit_intercept),
-        **derived,
     )
+
+
+@jax.jit
+def _standardized(l2: Array, rows: Rows) -> Array:
+    return l2 * rows.matrix.column_moments(rows.weights)[1]
 
 
 def read_strength(name: str, value: Any, d: int, names: tuple | None, checks: Checks) -> Any:
@@ -191,53 +192,8 @@ def gather_rows(
     )
 
 
-def loss_targets(rows: Rows, family: Family, width: int) -> Array:
+def loss_targets(values: Any, family: Family, width: int, dtype: Any) -> Array:
     """What the family's loss takes: for the built-in ones, class indices become one-hot rows."""
-    if rows.targets.ndim == 1 and family in (SOFTMAX, ONE_VS_REST):
-        return jax.nn.one_hot(rows.targets, width, dtype=rows.weights.dtype)
-    return rows.targets
-
-
-def column_variances(matrix: Matrix, weights: Array) -> Array:
-    """Exactly 0 for a constant column, whose mean may round."""
-    return matrix.column_moments(weights)[1] * matrix.varying_columns(weights)
-
-
-@partial(jax.jit, static_argnums=(2, 3, 4, 5))
-def _derive(
-    rows: Rows, l2: Array, family: Family, width: int, fit_intercept: bool, standardize: bool
-) -> dict[str, Array]:
-    """The fields of a `Problem` that take work. X is not returned, since that would copy it."""
-    matrix, weights = rows.matrix, rows.weights
-    targets = loss_targets(rows, family, width)
-    if fit_intercept:
-        varies = matrix.varying_columns(weights)
-    else:
-        varies = matrix.differs_from(jnp.zeros_like(l2), weights > 0)
-    if standardize:
-        l2 *= column_variances(matrix, weights)
-    bias, value = _bias_only_model(rows._replace(targets=targets), family, width, fit_intercept)
-    return {"targets": targets, "l2": l2, "varies": varies, "null_bias": bias, "null_value": value}
-
-
-def _bias_only_model(
-    rows: Rows, family: Family, width: int, fit_intercept: bool
-) -> tuple[Array, Array]:
-    """Its bias and objective: exact for a built-in family with no offset, else a good guess."""
-    weights = rows.weights[:, None]
-    offset = jnp.zeros((len(weights), width), weights.dtype) if rows.offset is None else rows.offset
-
-    def value(bias: Array) -> Array:
-        return (rows.weights * family.losses(offset + bias, rows.targets)).sum()
-
-    zero = jnp.zeros(width, weights.dtype)
-    if not fit_intercept or rows.targets.size != offset.size:
-        return zero, value(zero)
-    mean = (weights * rows.targets.reshape(offset.shape)).sum(0)
-    bias = (family.link(mean) if family.link else mean) - (weights * offset).sum(0)
-    bias = jnp.where(jnp.isfinite(bias), bias, 0)
-    if family.shift_invariant:
-        bias -= bias.mean()
-    if family.link is None:
-        bias = jnp.where(value(bias) < value(zero), bias, 0)
-    return bias, value(bias)
+    if values.ndim == 1 and family in (SOFTMAX, ONE_VS_REST):
+        return jax.nn.one_hot(values, width, dtype=dtype)
+    return values

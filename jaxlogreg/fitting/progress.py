@@ -10,31 +10,33 @@ import numpy as np
 from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.auto import Auto, is_small
 from jaxlogreg.solvers.control import on_host
-from jaxlogreg.solvers.driver import Driver, Log, Outcome, Run
+from jaxlogreg.solvers.driver import Driver, Log, Outcome
 from jaxlogreg.solvers.newton import Newton
 from jaxlogreg.solvers.stopping import DUE, RUNNING
 
 RING = 128
 """The history's capacity between two stretches. Fixed, so that `max_steps` compiles nothing."""
 
-_STRETCH_SECONDS = 0.3
-_FIRST_STRETCH_WORK = 3e10
+# Each stretch touches fresh memory, which on CPU can cost as much as a step.
+_STRETCH_SECONDS = 0.8
+_FIRST_STRETCH_WORK = 1e10
 
 
 def run_from_host(driver: Driver, init: Any, progress: bool | None) -> tuple[Outcome, Log | None]:
     """The outcome and the whole history, on the host."""
     if not progress and isinstance(driver.solver, Auto | Newton) and is_small(driver.problem):
-        run, outcome = _sprint(driver, init)
-        outcome, log = on_host((outcome, run.log))
+        outcome, log = jax.tree.map(np.asarray, _sprint(driver, init))
         status, steps = outcome.counts.tolist()
-        if status not in (RUNNING, DUE):
+        if status not in (RUNNING, DUE):  # Else start again below, which is rare and cheap.
             return outcome, jax.tree.map(lambda ring: ring[: steps + 1], log)
-    else:
-        run = driver.start(init)
 
+    driver = driver.summarized()
+    run = driver.start(init)
     pieces: list[Log] = []
     recorded = 0
     stretch = _FIRST_STRETCH_WORK / costs.gradient_step(driver.problem)
+    if isinstance(driver.solver, Auto):  # Whose steps are known to cost about that.
+        stretch *= 15
     with _Bar(int(driver.rule.max_steps), progress) as bar:
         while True:
             status, step = map(int, on_host((run.watch.status, run.step)))
@@ -57,10 +59,11 @@ def run_from_host(driver: Driver, init: Any, progress: bool | None) -> tuple[Out
 
 
 @jax.jit
-def _sprint(driver: Driver, init: Any) -> tuple[Run, Outcome]:
+def _sprint(driver: Driver, init: Any) -> tuple[Outcome, Log | None]:
     """A small problem's whole fit in one call, since each call costs as much as a step."""
+    driver = driver.summarized()
     run = driver.advance(driver.start(init), RING - 1)
-    return run, driver.outcome(run.watch, run.step, run.point)
+    return driver.outcome(run.watch, run.step, run.point), run.log
 
 
 class _Bar(ExitStack):

@@ -108,6 +108,8 @@ def read_init(problem: Problem, init: Params | None) -> Params | None:
 @jax.custom_jvp
 @jax.jit
 def _run_traced(driver: Driver, init: Params | None) -> tuple[Outcome, Log | None]:
+    driver = driver.summarized()
+
     def stretch(run: Run) -> Run:
         run = driver.advance(run, driver.rule.max_steps)
         return when(run.watch.status == DUE, driver.examine, run)

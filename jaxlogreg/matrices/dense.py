@@ -7,15 +7,24 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxlogreg.matrices.matrix import Matrix
 
-# GPUs and TPUs round the factors of a float32 product to fewer bits unless told not to.
-exact_einsum = partial(jnp.einsum, precision=lax.Precision.HIGHEST)
-
 # Work that needs a changed X goes block by block, so that no second X is ever formed.
 _BLOCK_ELEMENTS = 2**20
+
+
+def exact_einsum(subscripts: str, a: Array, b: Array) -> Array:
+    """A product in the full precision of its type."""
+    plain = partial(jnp.einsum, subscripts)
+    if a.dtype == np.float64:
+        return plain(a, b)
+    # GPUs and TPUs round float32 factors to fewer bits unless told not to. CPUs do not, and
+    # telling them makes a matrix-vector product three times slower.
+    highest = partial(plain, precision=lax.Precision.HIGHEST)
+    return lax.platform_dependent(a, b, cpu=plain, default=highest)
 
 
 @jax.tree_util.register_dataclass
@@ -34,10 +43,15 @@ class Dense(Matrix):
         return self.values.dtype
 
     def times(self, weights: Array) -> Array:
+        if weights.shape[1] == 1:
+            return exact_einsum("nd,d->n", self.values, weights[:, 0])[:, None]
         return exact_einsum("nd,dk->nk", self.values, weights)
 
     def column_sums(self, row_weights: Array) -> Array:
-        return exact_einsum("nk,nd->kd", row_weights, self.values).T
+        if row_weights.shape[1] == 1:  # On CPU, faster than a matrix of one column.
+            return exact_einsum("n,nd->d", row_weights[:, 0], self.values)[:, None]
+        # Without the barrier, XLA would move the transpose onto X.
+        return lax.optimization_barrier(exact_einsum("nk,nd->kd", row_weights, self.values)).T
 
     def column_squares(self, row_weights: Array, center: Array) -> Array:
         def squares(block: Array, weights: Array) -> Array:
@@ -77,21 +91,22 @@ class Dense(Matrix):
 
         return lax.fori_loop(0, -(-d // size), add, jnp.zeros((n, n), self.dtype))
 
-    def differs_from(self, row: Array, among: Array) -> Array:
-        n, size = self.shape[0], self._block_rows()
+    def constant_columns(self, among: Array) -> tuple[Array, Array]:
+        (n, d), size = self.shape, self._block_rows(copies=4)
 
-        def compare(start: Array | int) -> Array:
+        def compare(carry: tuple) -> tuple:
+            start, same = carry
             part = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=size)
-            return ((part(self.values) != row) & part(among)[:, None]).any(0)
+            return start + size, same & ~((part(self.values) != row) & part(among)[:, None]).any(0)
 
+        first = np.int32(0), np.ones(d, bool)
         if size == n:
-            return compare(0)
-        # Most columns differ in the first block, which spares the pass.
-        return lax.while_loop(
-            lambda carry: (carry[0] < n) & ~carry[1].all(),
-            lambda carry: (carry[0] + size, carry[1] | compare(carry[0])),
-            (jnp.int32(0), jnp.zeros(len(row), bool)),
-        )[1]
+            row = lax.dynamic_index_in_dim(self.values, among.argmax(), keepdims=False)
+            return compare(first)[1], row
+        index = lax.cond(among[0], lambda: 0, lambda: among.argmax())
+        row = lax.dynamic_index_in_dim(self.values, index, keepdims=False)
+        # Most columns vary in the first block, which spares the pass.
+        return lax.while_loop(lambda c: (c[0] < n) & c[1].any(), compare, first)[1], row
 
     def take(self, rows: Array) -> "Dense":
         return Dense(jnp.take(self.values, rows, axis=0, mode="clip"))

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
-import jax.numpy as jnp
 from jax import Array
 
 
@@ -49,8 +48,8 @@ class Matrix(ABC):
         """Σⱼ aⱼ·(xᵢⱼ - cⱼ)·(xₗⱼ - cⱼ), from (d,) to (n, n). For wide matrices only."""
 
     @abstractmethod
-    def differs_from(self, row: Array, among: Array) -> Array:
-        """Which columns differ from `row` (d,) somewhere in the rows that `among` (n,) marks."""
+    def constant_columns(self, among: Array) -> tuple[Array, Array]:
+        """Which columns are constant in the rows that `among` (n,) marks, and one such row."""
 
     @abstractmethod
     def take(self, rows: Array) -> "Matrix":
@@ -61,15 +60,9 @@ class Matrix(ABC):
         values = self.times(coefficients[:-1]) + coefficients[-1]
         return values if offset is None else values + offset
 
-    def varying_columns(self, row_weights: Array) -> Array:
-        """Which columns take more than one value in the rows that have weight."""
-        return self.differs_from(self.row(row_weights.argmax()), row_weights > 0)
-
-    def row(self, index: Array) -> Array:
-        """One row, (d,)."""
-        return self.take(index[None]).column_sums(jnp.ones((1, 1), self.dtype))[:, 0]
-
     def column_moments(self, row_weights: Array) -> tuple[Array, Array]:
-        """Each column's mean and variance, for row weights (n,) that sum to 1. Two passes."""
+        """Each column's mean and variance, for row weights (n,) that sum to 1."""
         mean = self.column_sums(row_weights[:, None])[:, 0]
-        return mean, self.column_squares(row_weights[:, None], mean)[:, 0]
+        constant, _ = self.constant_columns(row_weights > 0)
+        # A constant's mean may round, but its variance must be exactly 0.
+        return mean, self.column_squares(row_weights[:, None], mean)[:, 0] * ~constant

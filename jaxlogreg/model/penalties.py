@@ -4,7 +4,7 @@ import jax.numpy as jnp
 from jax import Array
 
 
-def ridge(weights: Array, l2: Array) -> Array:
+def half_squares(weights: Array, l2: Array) -> Array:
     """½ Σ l2ⱼ·wⱼ², for weights (d, K) and strengths (d,)."""
     return (l2[:, None] * weights * weights).sum() / 2
 
@@ -12,4 +12,4 @@ def ridge(weights: Array, l2: Array) -> Array:
 def elastic_net(weights: Array, l1: Array, l2: Array) -> Array:
     """Σ l1ⱼ·|wⱼ| + ½ Σ l2ⱼ·wⱼ²."""
     # Written with the sign so that the gradient at 0 is 0, the smallest subgradient.
-    return (l1[:, None] * jnp.sign(weights) * weights).sum() + ridge(weights, l2)
+    return (l1[:, None] * jnp.sign(weights) * weights).sum() + half_squares(weights, l2)

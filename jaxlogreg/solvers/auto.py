@@ -55,7 +55,10 @@ class Auto(Solver):
             built=model.of_all_rows(pilot, fitted.point),
             is_built=jnp.array(True),
         )
-        return LBFGS().state_at(point, preconditioner)
+        state = LBFGS().state_at(point, preconditioner)
+        # This model cannot move a column that the pilot missed. Being stuck replaces it at once.
+        missed = (problem.facts.varies & ~pilot.facts.varies).any()
+        return state._replace(decrease=jnp.where(missed, 0, state.decrease))
 
 
 def is_small(problem: Problem) -> bool:
@@ -76,8 +79,9 @@ def _pilot(problem: Problem, size: int) -> Problem:
     pilot = problem.take(rows, weights / jnp.maximum(weights.sum(), tiny))
     # A sample may be separable where the whole is not. A faint prior keeps its fit finite.
     _, variances = pilot.matrix.column_moments(pilot.weights)
-    varies = pilot.matrix.varying_columns(pilot.weights) if problem.fit_intercept else True
-    return replace(pilot, l2=problem.l2 + 0.01 * variances / size, varies=problem.varies & varies)
+    varies = (variances > 0) | (not problem.fit_intercept)
+    summary = problem.facts._replace(varies=problem.facts.varies & varies)
+    return replace(pilot, l2=problem.l2 + 0.01 * variances / size, summary=summary)
 
 
 def _fit_pilot(pilot: Problem, params: Params) -> NewtonState:

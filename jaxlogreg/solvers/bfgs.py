@@ -53,10 +53,10 @@ class BFGS(Solver):
         local_direction = -exact_einsum("pq,q", inverse, scaling.to_local(start.gradient).ravel())
         direction = problem.centered(scaling.from_local(local_direction.reshape(problem.shape)))
         line = problem.line(start, direction)
-        length = line_search(line)
-        point = line.move(length)
+        trial = line_search(line)
+        point = line.move(trial)
 
-        s = length * local_direction
+        s = trial.length * local_direction
         y = scaling.to_local(point.gradient - start.gradient).ravel()
         rho = 1 / inner(s, y)
         by = exact_einsum("pq,q", inverse, y)
@@ -64,7 +64,7 @@ class BFGS(Solver):
         updated = BFGSState(point, scaling, inverse + jnp.outer(half, s) + jnp.outer(s, half))
 
         lost = ~((rho > 0) & jnp.isfinite(half).all())
-        stuck = is_stuck(problem, point, -length * inner(start.gradient, direction))
+        stuck = is_stuck(problem, point, -trial.length * inner(start.gradient, direction))
         return when(
             lost | stuck,
             lambda old: _start(problem, problem.evaluate(old.point.coefficients, old.point)),

@@ -38,20 +38,22 @@ def newton_certificate(line: Line, hessian: Hessian) -> Certificate:
     problem = line.problem
     gap = decrement_bound(line, hessian.scaling, hessian.ridge)
     # The ridge can hide a direction of separation, unless the Hessian has no use for it.
-    size = problem.movable.sum()
-    free = (problem.movable[:, 0] & (jnp.pad(problem.l2, (0, 1)) == 0)).sum()
-    full_rank = size * problem.shape[1] - free * problem.family.shift_invariant
-    return Certificate(gap, ~problem.can_separate | (hessian.rank >= full_rank))
+    shifts = problem.free.sum() * problem.family.shift_invariant
+    full_rank = problem.movable.sum() * problem.width - shifts
+    # So can rounding or underflow, in a column that hardly varies on the rows with curvature.
+    scaling = hessian.scaling
+    floor = jnp.maximum(
+        problem.eps**0.25 * scaling.magnitude, jnp.finfo(problem.dtype).tiny ** 0.25
+    )
+    resolved = (scaling.root_diagonal >= floor) | ~problem.movable
+    return Certificate(gap, ~problem.can_separate | ((hessian.rank >= full_rank) & resolved.all()))
 
 
 def decrement_bound(line: Line, scaling: Scaling, ridge: Array | float) -> Array:
     """-g·Δ for a direction Δ that solves (H + ridge)·Δ = -g, if that proves anything."""
     problem, point = line.problem, line.start
     unit, root_diagonal = problem.gap_unit(point.value), scaling.root_diagonal
-    # A column's size before centring, which is what rounding errors are relative to.
-    magnitude = (
-        root_diagonal + jnp.abs(jnp.pad(scaling.center, (0, 1)))[:, None] * root_diagonal[-1]
-    )
+    magnitude = scaling.magnitude
     rounding = ((problem.eps * magnitude * point.coefficients) ** 2).sum()
     # What the ridge answers for in the gradient, the Hessian has not explained. That part, and
     # any in a column with no curvature left, must be no more than rounding.
@@ -59,6 +61,10 @@ def decrement_bound(line: Line, scaling: Scaling, ridge: Array | float) -> Array
         scaling.scale > 0,
         ridge * root_diagonal * scaling.local_step(line.direction),
         problem.movable * point.gradient,
+    )
+    # A direction that overflowed has been replaced by 0, and explains nothing.
+    unexplained = jnp.where(
+        (line.direction == 0).all(), problem.movable * point.gradient, unexplained
     )
     explained = (jnp.abs(unexplained) <= 8 * problem.eps * jnp.sqrt(unit) * magnitude).all()
     decrement = jnp.abs(inner(point.gradient, line.direction))
@@ -76,28 +82,28 @@ def sample_certificate(problem: Problem, point: Point, size: int) -> Certificate
     return Certificate(gap + _drift(problem, point), has_optimum)
 
 
-def penalty_certificate(problem: Problem, point: Point) -> Certificate:
+def penalty_certificate(problem: Problem, point: Point, target: Array) -> Certificate:
     """The bound from the penalty's curvature, Σ gⱼ²/(2·l2ⱼ), after a Newton step in the bias.
 
     It needs a penalty on every column, and makes one pass.
     """
 
     def row_changes(bias_step: Array) -> Array:
-        return problem.family.hessian_products(point.logits, problem.targets, bias_step)
+        return problem.residual_changes(point.logits, bias_step)
 
     diagonal = jnp.maximum(problem.curvatures(point).sum(0), jnp.finfo(problem.dtype).tiny)
-    unit = problem.gap_unit(point.value)
+    least = problem.eps**0.5  # Eigenvalue of the bias's Hessian, scaled to a unit diagonal.
     bias = conjugate_gradient(
-        lambda step: (problem.weights[:, None] * row_changes(step)).sum(0, keepdims=True),
+        lambda step: row_changes(step).sum(0, keepdims=True),
         lambda residual: problem.centered(problem.centered(residual) / diagonal),
         -point.gradient[-1:],
-        lambda now: now.misfit <= problem.eps**2 * unit,
+        lambda now: now.misfit <= least * target,
         max_products=min(problem.shape[1], 30),
     )
     gradient = (point.gradient + problem.pull_back(row_changes(bias.vector)))[:-1]
-    terms = jnp.where(problem.varies[:, None], gradient**2 / problem.l2[:, None], 0)
+    terms = jnp.where(problem.facts.varies[:, None], gradient**2 / problem.l2[:, None], 0)
     gap = terms.sum() / 2 + jnp.abs(inner(point.gradient[-1:], bias.vector))
-    gap += bias.misfit / problem.eps**0.5 + _drift(problem, point)
+    gap += jnp.abs(bias.misfit) / least + _drift(problem, point)
     valid = _is_gentle(problem, point.logits, bias.vector) & (gap >= 0)
     return Certificate(jnp.where(valid, gap, jnp.inf), valid)
 

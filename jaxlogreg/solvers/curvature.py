@@ -43,6 +43,12 @@ class Scaling(NamedTuple):
     def root_diagonal(self) -> Array:
         return jnp.where(self.scale > 0, 1 / self.scale, 0)
 
+    @property
+    def magnitude(self) -> Array:
+        """`root_diagonal` before centring, which is what rounding errors are relative to."""
+        root = self.root_diagonal
+        return root + jnp.abs(jnp.pad(self.center, (0, 1)))[:, None] * root[-1]
+
 
 def scaling_from(center: Array, diagonal: Array, movable: Array) -> Scaling:
     """The scaling of a Hessian with this diagonal on columns with this centre."""
@@ -55,13 +61,16 @@ class Hessian(NamedTuple):
 
     scaling: Scaling
     factor: Array
-    """(blocks, p, p): the Cholesky factors of the local Hessian plus the ridge."""
+    """(blocks, p, p): the Cholesky factors of the local Hessian plus the ridge.
+
+    Transposed, which is the column order that LAPACK would else copy them into at each solve.
+    """
     ridge: Array
 
     def solve_local(self, gradient: Array) -> Array:
         stacked = gradient.T.reshape(*self.factor.shape[:2], 1)
-        half = solve_triangular(self.factor, stacked, lower=True)
-        solution = solve_triangular(self.factor, half, lower=True, trans=1)
+        half = solve_triangular(self.factor.mT, stacked, lower=True)
+        solution = solve_triangular(self.factor.mT, half, lower=True, trans=1)
         return solution.reshape(gradient.T.shape).T
 
     def solve(self, gradient: Array) -> Array:
@@ -71,10 +80,12 @@ class Hessian(NamedTuple):
     def rank(self) -> Array:
         """The number of pivots that stand clear of the ridge."""
         pivots = jnp.diagonal(self.factor, axis1=1, axis2=2) ** 2
-        return (pivots > jnp.sqrt(self.ridge)).sum()
+        return (pivots > jnp.cbrt(self.ridge)).sum()
 
 
-def factorize(blocks: Array, center: Array, l2: Array, movable: Array) -> Hessian:
+def factorize(
+    blocks: Array, center: Array, l2: Array, movable: Array, ridge: float | None
+) -> Hessian:
     """Factorise the loss's Hessian plus the penalty's. `blocks` are ordered logit by logit.
 
     A ridge at the level of rounding makes singular Hessians safe. Along a direction with no
@@ -90,13 +101,14 @@ def factorize(blocks: Array, center: Array, l2: Array, movable: Array) -> Hessia
 
     def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         ridge = 16 * carry[1]
-        return lax.linalg.cholesky(local + ridge * identity, symmetrize_input=False), ridge
+        symmetric = lax.optimization_barrier(local + ridge * identity)
+        return lax.linalg.cholesky(symmetric.mT, symmetrize_input=False).mT, ridge
 
     def failed(carry: tuple[Array, Array]) -> Array:
         # A failed Cholesky returns NaN. Past a ridge of 1 the matrix itself is not finite.
         return jnp.isnan(carry[0][:, -1, -1]).any() & (carry[1] < 1)
 
-    first = jnp.asarray(RIDGE / 16 * jnp.finfo(blocks.dtype).eps, blocks.dtype)
+    first = jnp.asarray((ridge or RIDGE * jnp.finfo(blocks.dtype).eps) / 16, blocks.dtype)
     return Hessian(
         scaling, *lax.while_loop(failed, attempt, (jnp.full_like(local, jnp.nan), first))
     )

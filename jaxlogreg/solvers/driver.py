@@ -1,7 +1,7 @@
 """The one loop that runs every solver and records its history."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import jax
@@ -78,11 +78,15 @@ class Driver:
     def descends(self) -> bool:
         return getattr(self.solver, "descends", False)
 
+    def summarized(self) -> "Driver":
+        return replace(self, problem=self.problem.summarized())
+
+    @jax.jit
     def first_state(self, params: Params | None) -> Any:
         problem, solver = self.problem, self.solver
         if params is None:
             zeros = jnp.zeros(problem.shape, problem.dtype)
-            start = zeros.at[-1].set(problem.null_bias) if self.descends else zeros
+            start = zeros.at[-1].set(problem.facts.null_bias) if self.descends else zeros
             return getattr(solver, "cold_init", solver.init)(problem, from_coefficients(start))
         start = to_coefficients(params)
         if self.descends:  # These solvers would never undo what no gradient shows them.
@@ -95,6 +99,17 @@ class Driver:
         point = self._point_of(state, 0)._replace(logits=None)
         watch = stopping.start_watching(self.problem, self.rule, point)
         return self._record(Run(state, point, jnp.int32(0), watch, None))
+
+    @jax.jit
+    def advance_unjudged(self, state: Any, steps: Array) -> Any:
+        """Only the solver's own work, for timing: no stopping rule and no history."""
+
+        def step(_: Array, old: Any) -> Any:
+            new = self.solver.step(self.problem, old)
+            # XLA does not compute a certificate that is dropped.
+            return new._replace(certificate=old.certificate) if hasattr(new, "certificate") else new
+
+        return lax.fori_loop(0, steps, step, state)
 
     @jax.jit
     def advance(self, run: Run, until: Array) -> Run:

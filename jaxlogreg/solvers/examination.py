@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxlogreg.solvers import costs
@@ -39,8 +40,9 @@ class Request(NamedTuple):
     known: Certificate
     """What the solver has proved by itself."""
     can_separate: Array
-    insist: Array
-    """Whether to probe with Newton steps even if a quick bound is in sight."""
+    failures: Array
+    """How many examinations have failed before."""
+    last_chance: Array
     may_probe: Array
 
 
@@ -54,13 +56,16 @@ class Finding(NamedTuple):
 def examine(problem: Problem, point: Point, request: Request, self_certifying: bool) -> Finding:
     """Each stage is compiled apart, so that an eager fit compiles only those that it needs."""
     request = on_host(request)
-    finding = Finding(request.known, request.known.gap / request.target, request.insist & False)
+    finding = Finding(request.known, request.known.gap / request.target, np.False_)
     farthest = point.coefficients
     if not self_certifying:
-        for bound in _quick_bounds(problem):
+        bounds = _quick_bounds(problem)
+        for bound in bounds:
             tighten = partial(_tighten, problem, point, request.target, bound)
             finding = on_host(when(finding.excess > 1, tighten, finding))
-        needed = (finding.excess > 1) & (request.insist | (finding.excess == jnp.inf))
+        # A quick bound that is out of reach now may well be in reach a few steps on.
+        tries = (1 + 2 * (finding.excess < jnp.inf)) * bool(bounds)
+        needed = (finding.excess > 1) & (request.last_chance | (request.failures >= tries))
         probe = partial(_probe, problem, point, request.target)
         finding, farthest = when(needed & request.may_probe, probe, (finding, farthest))
         finding = on_host(finding)
@@ -91,7 +96,7 @@ def _quick_bounds(problem: Problem) -> list[int | None]:
     steps = costs.hessian(problem, rows) / costs.gradient_step(problem)
     if 2 * rows > n or steps > 10:
         return [None]
-    return [rows, None] if steps < 0.5 else [None, rows]
+    return [rows, None] if steps < 0.25 else [None, rows]
 
 
 @partial(jax.jit, static_argnums=3)
@@ -101,9 +106,11 @@ def _tighten(
     if rows is not None:
         new = sample_certificate(problem, point, rows)
     else:
-        penalised = ((problem.l2 > 0) | ~problem.varies).all()
+        penalised = ((problem.l2 > 0) | ~problem.facts.varies).all()
         new = when(
-            penalised, lambda _: penalty_certificate(problem, point), no_certificate(problem)
+            penalised,
+            lambda _: penalty_certificate(problem, point, target),
+            no_certificate(problem),
         )
     return _better(finding, Finding(new, new.gap / (_QUICK_ALLOWANCE * target), finding.separated))
 
@@ -135,10 +142,10 @@ def _probe(
         line, certificate = (
             _exact_line(problem, start) if exact else _cg_line(problem, start, target)
         )
-        length = line_search(line)
-        descent = jnp.where(certificate.gap < jnp.inf, 0, start.value - line.at(length)[0])
+        trial = line_search(line)
+        descent = jnp.where(certificate.gap < jnp.inf, 0, start.value - trial.value)
         # Only the coefficients are new: the next turn evaluates them.
-        moved = start._replace(coefficients=line.coefficients(length))
+        moved = start._replace(coefficients=line.coefficients(trial.length))
         return _Probe(moved, now.descent + jnp.maximum(descent, 0), certificate, now.steps + 1)
 
     def unfinished(now: _Probe) -> Array:

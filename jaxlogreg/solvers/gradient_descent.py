@@ -65,11 +65,11 @@ class GradientDescent(Solver):
             return GradientDescentState(problem.evaluate(coefficients, after=point), rate)
 
         line = problem.line(point, -rate * problem.solve(scaling, point.gradient))
-        length = line_search(line)
+        trial = line_search(line)
         return when(
-            (age + 1 == RESCALE_EVERY) | (length == 0),
+            (age + 1 == RESCALE_EVERY) | (trial.length == 0),
             lambda old: _rescaled(problem, problem.evaluate(old.point.coefficients, old.point)),
-            GradientDescentState(line.move(length), rate * length, scaling, age + 1),
+            GradientDescentState(line.move(trial), rate * trial.length, scaling, age + 1),
         )
 
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
@@ -58,9 +57,9 @@ class Sampled:
 
     def survey(self, problem: Problem, point: Point) -> tuple[Array, Point]:
         scaling, point = problem.scaling(point)
-        inverse_variances = scaling.scale[:-1] ** 2 * problem.curvatures(point).sum(0)
-        squares = problem.matrix.row_squares(inverse_variances.mean(1), scaling.center)
-        return 1 + squares, point.after(1)
+        shares = (scaling.scale[:-1] / scaling.scale.max()) ** 2
+        squares = problem.matrix.row_squares(shares.mean(1), scaling.center)
+        return squares + (problem.weights * squares).sum() / problem.shape[0], point.after(1)
 
     def build(self, problem: Problem, point: Point, survey: Array) -> tuple[Hessian, Point]:
         size = self._rows(problem)
@@ -87,7 +86,7 @@ class Sampled:
     def solve(self, problem: Problem, built: Hessian, gradient: Array) -> Array:
         if not self.per_logit:
             return problem.solve(built, gradient)
-        steps = jax.vmap(Hessian.solve)(built, gradient.T[:, :, None])
+        steps = lax.map(lambda pair: Hessian.solve(*pair), (built, gradient.T[:, :, None]))
         return problem.centered(steps[:, :, 0].T)
 
 
@@ -114,7 +113,7 @@ class RowSpace:
     """For d > n: each logit's Hessian AᵀA + D, inverted in n dimensions.
 
     (AᵀA + D)⁻¹ = D⁻¹ - D⁻¹Aᵀ(I + A·D⁻¹·Aᵀ)⁻¹A·D⁻¹, where A is X centred and weighted by the
-    root of the curvature, and D is the penalty. X·D⁻¹·Xᵀ is formed only once.
+    root of the curvature, and D is the penalty. X·D⁻¹·Xᵀ serves several builds.
     """
 
     passes = 2
@@ -127,7 +126,7 @@ class RowSpace:
         scaling, point = problem.scaling(point)
         # The identity needs D > 0, so a free column gets a penalty too faint to matter.
         faint = scaling.scale[:-1].max(1) ** 2 / problem.eps**0.5
-        inverse = jnp.where(problem.l2 > 0, 1 / problem.l2, faint) * problem.varies
+        inverse = jnp.where(problem.l2 > 0, 1 / problem.l2, faint) * problem.facts.varies
         return _Kernel(problem.matrix.kernel(inverse, scaling.center), inverse), point.after(1)
 
     def build(self, problem: Problem, point: Point, survey: _Kernel) -> tuple[_Woodbury, Point]:

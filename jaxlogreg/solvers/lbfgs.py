@@ -22,6 +22,7 @@ from jaxlogreg.solvers.solver import Solver, require_count
 
 # A step whose predicted decrease is a larger share than this of the last one's is slow.
 _SLOW = 0.02
+_MOVED = 0.05
 
 
 class Pairs(NamedTuple):
@@ -72,6 +73,8 @@ class LBFGSState(NamedTuple):
     """The factor on the preconditioner, γ in the textbooks."""
     age: Array
     """Steps since the preconditioner was refreshed."""
+    built_at: Array
+    """The objective at that time."""
     decrease: Array
     """-g·s of the last step."""
 
@@ -105,7 +108,9 @@ class LBFGS(Solver):
         ring = jnp.zeros((self.memory, *point.gradient.shape), point.gradient.dtype)
         pairs = Pairs(ring, ring, ring[:, 0, 0], jnp.int32(0))
         one = jnp.ones_like(point.value)
-        return LBFGSState(point, pairs, preconditioner, one, jnp.int32(0), jnp.inf * one)
+        return LBFGSState(
+            point, pairs, preconditioner, one, jnp.int32(0), point.value, jnp.inf * one
+        )
 
     def step(self, problem: Problem, state: LBFGSState) -> LBFGSState:
         def precondition(vector: Array) -> Array:
@@ -115,39 +120,49 @@ class LBFGS(Solver):
         state, direction = _refresh_if_slow(problem, state, direction)
         start, preconditioner = state.point, state.preconditioner
         line = problem.line(start.after(preconditioner.passes), direction)
-        length = line_search(line)
-        point = line.move(length)
+        trial = line_search(line)
+        point = line.move(trial)
 
-        step, change = length * line.direction, point.gradient - start.gradient
+        step, change = trial.length * line.direction, point.gradient - start.gradient
         gain = inner(step, change) / inner(change, problem.solve(preconditioner.scaling, change))
         # A model of the Hessian has the right size already.
         gain = jnp.where((gain > 0) & (gain < jnp.inf) & ~preconditioner.is_built, gain, 1)
         pairs = state.pairs.add(step, change)
         decrease = -inner(start.gradient, step)
-        return LBFGSState(point, pairs, preconditioner, gain, state.age + 1, decrease)
+        return LBFGSState(
+            point, pairs, preconditioner, gain, state.age + 1, state.built_at, decrease
+        )
 
 
 def _refresh_if_slow(
     problem: Problem, state: LBFGSState, direction: Array
 ) -> tuple[LBFGSState, Array]:
-    """Refresh the preconditioner once slow steps have cost about as much as that does."""
+    """The state and the direction, with a new preconditioner if that is likely to pay."""
     model = state.preconditioner.model
-    wait = (
-        RESCALE_EVERY if model is None else model.cost(problem) / costs.gradient_step(problem) / 2
-    )
-    slow = -inner(state.point.gradient, direction) > _SLOW * state.decrease
     stuck = is_stuck(problem, state.point, state.decrease)
+    due = state.age >= RESCALE_EVERY if model is None else _is_outdated(problem, model, state)
+    slow = -inner(state.point.gradient, direction) > _SLOW * state.decrease
 
     def refresh(carry: tuple[LBFGSState, Array]) -> tuple[LBFGSState, Array]:
         state, direction = carry
         # The logits are kept from step to step, so their rounding errors add up.
         point = when(stuck, lambda old: problem.evaluate(old.coefficients, old), state.point)
-        preconditioner, point = state.preconditioner.refreshed(problem, point)
+        preconditioner, point = state.preconditioner.refreshed(problem, point, thoroughly=stuck)
         # The pairs know more than new column scales do, but less than a new model.
         forget = stuck | (model is not None)
         pairs = state.pairs._replace(count=jnp.where(forget, 0, state.pairs.count))
         direction = jnp.where(forget, -preconditioner.solve(problem, point.gradient), direction)
         state = state._replace(point=point, pairs=pairs, preconditioner=preconditioner)
-        return state._replace(age=jnp.int32(0)), direction
+        return state._replace(age=jnp.int32(0), built_at=point.value), direction
 
-    return when(stuck | (slow & (state.age >= wait)), refresh, (state, direction))
+    return when(stuck | (slow & due), refresh, (state, direction))
+
+
+def _is_outdated(problem: Problem, model: HessianModel, state: LBFGSState) -> Array:
+    """Whether a new model would differ from the old, and the steps since have cost about as much."""
+    price = model.cost(problem) / costs.gradient_step(problem)
+    # The decrease is the squared change in the logits, weighted by the curvature that it changes.
+    moved = state.built_at - state.point.value > _MOVED * problem.gap_unit(state.point.value)
+    differs = moved | ~state.preconditioner.is_built
+    # A few rows with rare features can change their curvature unseen, hence the second term.
+    return (differs & (state.age >= price / 2)) | (state.age >= 3 * price + 2)

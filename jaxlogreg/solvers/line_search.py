@@ -1,62 +1,69 @@
 """The one line search. Its trials read no X, so it can afford to be nearly exact."""
 
-from typing import NamedTuple
-
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlogreg.solvers.problem import Line, Point, Problem, inner
+from jaxlogreg.solvers.problem import Line, Point, Problem, Trial, inner
 
 _FLAT_ENOUGH = 0.1
 _MAX_TRIALS = 50
 
 
-class _Bracket(NamedTuple):
-    length: Array
-    """The next length to try, or the answer."""
-    low: Array
-    high: Array
-    reach: Array
-    """The factor by which the next trial may leave the last. It doubles each time."""
-    done: Array
+def line_search(line: Line) -> Trial:
+    """A trial at which the objective has not risen and its slope has fallen to a tenth.
 
-
-def line_search(line: Line) -> Array:
-    """A length at which the objective has not risen and its slope has fallen to a tenth.
-
-    It tries 1, then takes Newton steps in one dimension inside a bracket. It steers by slopes,
-    which keep their digits after differences of the objective have rounded away. If nothing
+    It tries the length 1, then takes secant steps inside a bracket. It steers by slopes, which
+    keep their digits after differences of the objective have rounded away. If nothing
     descends, the length is 0.
     """
     start, eps = line.start, line.problem.eps
-    first_slope = jnp.abs(inner(start.gradient, line.direction))
+    first_slope = inner(start.gradient, line.direction)
     unit = line.problem.gap_unit(start.value)
 
-    def narrow(bracket: _Bracket) -> _Bracket:
-        length, low, high, reach, _ = bracket
-        value, slope, curvature = line.at(length)
-        no_rise = value <= start.value + 16 * eps * unit
-        flat = jnp.abs(slope) <= _FLAT_ENOUGH * first_slope + 16 * eps**2 * unit
-        # On a convex line, a negative slope proves a descent.
-        descending = (slope < 0) & jnp.isfinite(value)
-        low, high = jnp.where(descending, length, low), jnp.where(descending, high, length)
-        newton = length - slope / curvature
-        inside = (newton > low) & (newton < jnp.minimum(high, reach * length))
-        leap = jnp.where(
-            jnp.isinf(high),
-            reach * low,
-            jnp.where(low > 0, low * jnp.sqrt(high / low), high / reach),
-        )
-        accepted = flat & (no_rise | descending)
-        exhausted = (low >= 0.95 * high) | (reach >= 2.0**_MAX_TRIALS)
-        trial = jnp.where(
-            accepted, length, jnp.where(exhausted, low, jnp.where(inside, newton, leap))
-        )
-        return _Bracket(trial, low, high, 2 * reach, accepted | exhausted)
+    # Such a slope is rounding, and the solver's own length is the best guess there is.
+    noise = is_stuck(line.problem, start, jnp.abs(first_slope))
 
-    one = jnp.ones((), start.value.dtype)
-    first = _Bracket(one, 0 * one, jnp.inf * one, 8 * one, jnp.array(False))
-    return lax.while_loop(lambda bracket: ~bracket.done, narrow, first).length
+    def narrow(carry: tuple[Array, Trial]) -> tuple[Array, Trial]:
+        length, low, low_slope, high, high_slope, reach, _ = carry[0]
+        trial = line.at(length)
+        no_rise = trial.value <= start.value + 16 * eps * unit
+        flat = jnp.abs(trial.slope) <= _FLAT_ENOUGH * jnp.abs(first_slope)
+        # On a convex line, a negative slope proves a descent.
+        descending = (trial.slope < 0) & jnp.isfinite(trial.value)
+        done = ((flat | noise) & (no_rise | descending)) | (length == low)
+
+        # The secant runs to the other end of the bracket, or to the last trial while it is open.
+        to_high = descending & jnp.isfinite(high)
+        other, other_slope = (
+            jnp.where(to_high, high, low),
+            jnp.where(to_high, high_slope, low_slope),
+        )
+        secant = length + (other - length) * trial.slope / (trial.slope - other_slope)
+        low, high = jnp.where(descending, length, low), jnp.where(descending, high, length)
+        low_slope = jnp.where(descending, trial.slope, low_slope)
+        high_slope = jnp.where(descending, high_slope, trial.slope)
+        exhausted = (low >= 0.95 * high) | (reach >= 2.0**_MAX_TRIALS)
+        length = jnp.where(exhausted, low, _safeguarded(secant, low, high, reach))
+        # One array, because each separate scalar costs a kernel to compile.
+        return jnp.stack([length, low, low_slope, high, high_slope, 2 * reach, done]), trial
+
+    bracket = jnp.stack([1, 0, first_slope, jnp.inf, jnp.inf, 1, 0], dtype=first_slope.dtype)
+    return lax.while_loop(lambda carry: carry[0][-1] == 0, narrow, (bracket, line.untried()))[1]
+
+
+def _safeguarded(secant: Array, low: Array, high: Array, reach: Array) -> Array:
+    """The next length. `reach` doubles with each trial, so that any scale is found in a few."""
+    outward = jnp.where(
+        secant > low, jnp.clip(secant, low * (1 + reach / 8), 16 * reach * low), 16 * reach * low
+    )
+    inward = jnp.where(secant > 0, jnp.minimum(secant, high / reach), high / reach / 2)
+    margin = (high - low) / 10
+    between = jnp.where(
+        (high > 4 * low) | jnp.isnan(secant),
+        low * jnp.sqrt(high / low),
+        jnp.clip(secant, low + margin, high - margin),
+    )
+    return jnp.where(jnp.isinf(high), outward, jnp.where(low == 0, inward, between))
 
 
 def is_stuck(problem: Problem, point: Point, decrease: Array) -> Array:

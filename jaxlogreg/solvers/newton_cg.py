@@ -59,7 +59,7 @@ class NewtonCG(Solver):
             self.max_products,
         )
         line = problem.line(point, solution.vector)
-        return NewtonCGState(problem.evaluate(line.coefficients(line_search(line)), line.start))
+        return NewtonCGState(line.move_afresh(line_search(line)))
 
 
 def solve_newton_system(

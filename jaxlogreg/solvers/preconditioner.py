@@ -14,6 +14,8 @@ from jaxlogreg.solvers.problem import Point, Problem
 RESCALE_EVERY = 20
 """Steps between new column scales: the curvature moves, and an outlier's may vanish."""
 
+_BUILDS_PER_SURVEY = 4
+
 
 def column_scaling(problem: Problem, point: Point) -> tuple[Scaling, Point]:
     """The coordinates of a first-order solver: the caller's own if the problem insists."""
@@ -30,7 +32,7 @@ class HessianModel(Protocol):
         """Of one `build`, in the units of `costs`."""
 
     def survey(self, problem: Problem, point: Point) -> tuple[Any, Point]:
-        """What every `build` needs and no step changes."""
+        """What `build` needs, and is costly but changes slowly."""
 
     def build(self, problem: Problem, point: Point, survey: Any) -> tuple[Any, Point]:
         """The approximation at this point."""
@@ -54,7 +56,8 @@ class Preconditioner:
     scaling: Scaling
     survey: Any
     built: Any
-    is_surveyed: Array
+    builds: Array
+    """Since the last survey."""
     is_built: Array
     model: HessianModel | None = field(metadata={"static": True})
 
@@ -68,19 +71,24 @@ class Preconditioner:
             survey, _ = jax.eval_shape(model.survey, problem, point)
             built, _ = jax.eval_shape(model.build, problem, point, survey)
         room = jax.tree.map(jnp.zeros_like, (survey, built))
-        return cls(scaling, *room, jnp.array(False), jnp.array(False), model)
+        return cls(scaling, *room, jnp.int32(_BUILDS_PER_SURVEY), jnp.array(False), model)
 
-    def refreshed(self, problem: Problem, point: Point) -> tuple["Preconditioner", Point]:
+    def refreshed(
+        self, problem: Problem, point: Point, thoroughly: Array | bool = False
+    ) -> tuple["Preconditioner", Point]:
         model = self.model
         if model is None:
             scaling, point = column_scaling(problem, point)
             return replace(self, scaling=scaling), point
+        resurvey = (self.builds >= _BUILDS_PER_SURVEY) | thoroughly
         survey, point = when(
-            ~self.is_surveyed, lambda old: model.survey(problem, old[1]), (self.survey, point)
+            resurvey, lambda old: model.survey(problem, old[1]), (self.survey, point)
         )
         built, point = model.build(problem, point, survey)
-        done = jnp.array(True)
-        return replace(self, survey=survey, built=built, is_surveyed=done, is_built=done), point
+        builds = jnp.where(resurvey, 0, self.builds) + 1
+        return replace(
+            self, survey=survey, built=built, builds=builds, is_built=jnp.array(True)
+        ), point
 
     def solve(self, problem: Problem, gradient: Array) -> Array:
         model = self.model

@@ -10,8 +10,9 @@ from jax import Array, lax
 from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.model.families import Family
 from jaxlogreg.model.params import Params, from_coefficients, to_coefficients
-from jaxlogreg.model.penalties import ridge
+from jaxlogreg.model.penalties import half_squares
 from jaxlogreg.solvers.curvature import Hessian, Scaling, factorize, scaling_from
+from jaxlogreg.solvers.summary import Summary, summarize
 
 
 def inner(a: Array, b: Array) -> Array:
@@ -43,35 +44,49 @@ class Point(NamedTuple):
         return self._replace(passes=self.passes + passes)
 
 
+class Trial(NamedTuple):
+    """A place on a line, with the objective and its slope there. The rest is the problem's."""
+
+    length: Array
+    value: Array
+    slope: Array
+    logits: Array
+    residuals: Array
+
+
 class Line(NamedTuple):
-    """The objective along `start + t·direction`. Trying a length t does not read X."""
+    """The objective along `start + length·direction`. Trying a length does not read X."""
 
     problem: "Problem"
     start: Point
     direction: Array
     logit_change: Array
 
+    def at(self, length: Array) -> Trial:
+        problem, coefficients = self.problem, self.coefficients(length)
+        logits = self.start.logits + length * self.logit_change
+        residuals = problem.residuals(logits)
+        slope = inner(residuals, self.logit_change)
+        slope += inner(problem.l2_times(coefficients), self.direction)
+        return Trial(length, problem.value_at(coefficients, logits), slope, logits, residuals)
+
+    def untried(self) -> Trial:
+        """Room for a trial in a loop."""
+        zero, zeros = jnp.zeros_like(self.start.value), jnp.zeros_like(self.logit_change)
+        return Trial(zero, zero, zero, zeros, zeros)
+
     def coefficients(self, length: Array) -> Array:
         return self.start.coefficients + length * self.direction
 
-    def at(self, length: Array) -> tuple[Array, Array, Array]:
-        """The objective and its first two derivatives in t."""
-        problem, change = self.problem, self.logit_change
-        family, targets = problem.family, problem.targets
-        logits = self.start.logits + length * change
-        slopes = (family.gradients(logits, targets) * change).sum(1)
-        curvatures = (family.hessian_products(logits, targets, change) * change).sum(1)
-        coefficients = self.coefficients(length)
-        return (
-            problem.value_at(coefficients, logits),
-            inner(problem.weights, slopes) + inner(problem.l2_times(coefficients), self.direction),
-            inner(problem.weights, curvatures) + 2 * ridge(self.direction[:-1], problem.l2),
-        )
+    def move(self, trial: Trial) -> Point:
+        """The point of a trial. One pass, for its gradient."""
+        coefficients = self.coefficients(trial.length)
+        gradient = self.problem.pull_back(trial.residuals) + self.problem.l2_times(coefficients)
+        return Point(coefficients, trial.value, gradient, self.start.passes + 1, trial.logits)
 
-    def move(self, length: Array) -> Point:
-        """The point at t. One pass, for its gradient."""
-        logits = self.start.logits + length * self.logit_change
-        return self.problem.point_at(self.coefficients(length), logits, self.start.passes)
+    def move_afresh(self, trial: Trial) -> Point:
+        """Like `move`, with a second pass so that the logits inherit no rounding errors."""
+        return self.problem.evaluate(self.coefficients(trial.length), after=self.start)
 
 
 _STATIC = {"static": True}
@@ -89,9 +104,8 @@ class Problem:
         offset: (n, K) or None.
         l2: one strength per feature, (d,).
         rows: the number of rows without the padding.
-        varies: (d,), False for the columns that only repeat the bias.
-        null_bias: the bias of the bias-only model, (K,).
-        null_value: the objective of the bias-only model.
+        width: K, the number of logits per row.
+        summary: None until `summarized` has worked it out.
         rescale: whether first-order solvers may centre and scale the columns internally.
     """
 
@@ -101,17 +115,28 @@ class Problem:
     offset: Array | None
     l2: Array
     rows: Array
-    varies: Array
-    null_bias: Array
-    null_value: Array
+    summary: Summary | None
+    width: int = field(metadata=_STATIC)
     family: Family = field(metadata=_STATIC)
     fit_intercept: bool = field(metadata=_STATIC)
     rescale: bool = field(default=True, metadata=_STATIC)
 
+    def summarized(self) -> "Problem":
+        """The problem with its summary, as solvers need it."""
+        if self.summary is not None:
+            return self
+        rows = self.matrix, self.targets, self.weights, self.offset
+        return replace(self, summary=summarize(*rows, self.family, self.width, self.fit_intercept))
+
+    @property
+    def facts(self) -> Summary:
+        assert self.summary is not None, "Call summarized() first."
+        return self.summary
+
     @property
     def shape(self) -> tuple[int, int]:
         """The shape of the coefficients, (d + 1, K)."""
-        return self.matrix.shape[1] + 1, len(self.null_bias)
+        return self.matrix.shape[1] + 1, self.width
 
     @property
     def hessian_shape(self) -> tuple[int, int]:
@@ -130,16 +155,21 @@ class Problem:
     @property
     def movable(self) -> Array:
         """(d + 1, 1): False for constant columns, and for the bias if there is none."""
-        return jnp.append(self.varies, self.fit_intercept)[:, None]
+        return jnp.append(self.facts.varies, self.fit_intercept)[:, None]
+
+    @property
+    def free(self) -> Array:
+        """(d + 1, 1): the movable coefficients that have no penalty."""
+        return self.movable & (jnp.pad(self.l2, (0, 1))[:, None] == 0)
 
     @property
     def can_separate(self) -> Array:
         """Whether some weight is free to grow without bound."""
-        return (self.varies & (self.l2 == 0)).any() & (self.family.escape is not None)
+        return self.free[:-1].any() & (self.family.escape is not None)
 
     def gap_unit(self, value: Array) -> Array:
         """What a gap at this objective value is relative to."""
-        return jnp.maximum(jnp.abs(value), self.eps**0.5 * jnp.abs(self.null_value))
+        return jnp.maximum(jnp.abs(value), self.eps**0.5 * jnp.abs(self.facts.null_value))
 
     def value(self, params: Params) -> Array:
         """The objective alone, as a function that JAX can differentiate. One pass."""
@@ -149,17 +179,19 @@ class Problem:
     def evaluate(self, where: Params | Array, after: Point | None = None) -> Point:
         """The point at these parameters or coefficients. Two passes, counted on from `after`."""
         coefficients = to_coefficients(where) if isinstance(where, Params) else where
-        passes = jnp.ones((), self.dtype) if after is None else after.passes + 1
-        return self.point_at(coefficients, self.logits(coefficients), passes)
+        passes = jnp.full((), 2, self.dtype) if after is None else after.passes + 2
+        logits = self.logits(coefficients)
+        gradient = self.pull_back(self.residuals(logits)) + self.l2_times(coefficients)
+        return Point(coefficients, self.value_at(coefficients, logits), gradient, passes, logits)
 
     def line(self, point: Point, direction: Array) -> Line:
         """The objective along a direction. One pass."""
-        direction = jnp.where(jnp.isfinite(direction), direction, 0)
+        direction = jnp.where(jnp.isfinite(direction).all(), direction, 0)
         return Line(self, point.after(1), direction, self.matrix.affine(direction))
 
     def hessian_product(self, point: Point, vector: Array) -> tuple[Array, Point]:
         """H·v, with no Hessian formed. Two passes."""
-        rows = self.family.hessian_products(point.logits, self.targets, self.matrix.affine(vector))
+        rows = self.residual_changes(point.logits, self.matrix.affine(vector))
         return self.pull_back(rows) + self.l2_times(vector), point.after(2)
 
     def scaling(self, point: Point) -> tuple[Scaling, Point]:
@@ -170,33 +202,38 @@ class Problem:
         diagonal = jnp.concatenate([squares + self.l2[:, None], curvatures.sum(0, keepdims=True)])
         return scaling_from(center, diagonal, self.movable), point.after(2)
 
-    def hessian(self, point: Point) -> tuple[Hessian, Point]:
+    def hessian(self, point: Point, ridge: float | None = None) -> tuple[Hessian, Point]:
         """The exact Hessian, factorised. Two passes, or 1 + K if the logits interact."""
         curvatures = self.curvatures(point)
         width = self.shape[1]
         if self.family.independent or width == 1:
-            return self.block_hessian(curvatures), point.after(2)
+            return self.block_hessian(curvatures, ridge), point.after(2)
 
         def band(k: Array) -> Array:
             unit = jnp.arange(width) == k
-            rows = self.family.hessian_products(point.logits, self.targets, unit.astype(self.dtype))
-            return self.matrix.gram(
-                jnp.where(unit, curvatures, self.weights[:, None] * rows), center
-            )
+            rows = self.residual_changes(point.logits, unit.astype(self.dtype))
+            return self.matrix.gram(jnp.where(unit, curvatures, rows), center)
 
         center = self._center(curvatures)
         _, size = self.hessian_shape
         bands = lax.map(band, jnp.arange(width)).reshape(1, size, size)
-        return factorize(bands, center, self.l2, self.movable), point.after(1 + width)
+        return factorize(bands, center, self.l2, self.movable, ridge), point.after(1 + width)
 
-    def block_hessian(self, curvatures: Array) -> Hessian:
+    def block_hessian(self, curvatures: Array, ridge: float | None = None) -> Hessian:
         """The Hessian of a loss whose logits do not interact and have these curvatures."""
         center = self._center(curvatures)
         blocks = self.matrix.gram(curvatures, center).transpose(1, 0, 2)
-        return factorize(blocks, center, self.l2, self.movable)
+        return factorize(blocks, center, self.l2, self.movable, ridge)
 
     def solve(self, matrix: Scaling | Hessian, gradient: Array) -> Array:
         """matrix⁻¹·gradient, without the part that changes no probability."""
+        if self.family.shift_invariant:
+            # Over the classes the gradient sums to rounding, which only the ridge would resist.
+            diagonal = (
+                matrix.scaling if isinstance(matrix, Hessian) else matrix
+            ).root_diagonal ** 2
+            total = jnp.maximum(diagonal.sum(1, keepdims=True), jnp.finfo(self.dtype).tiny)
+            gradient -= diagonal / total * gradient.sum(1, keepdims=True)
         return self.centered(matrix.solve(gradient))
 
     def take(self, rows: Array, weights: Array) -> "Problem":
@@ -218,8 +255,7 @@ class Problem:
 
     def without_constant_columns(self, coefficients: Array) -> Array:
         """The equivalent coefficients with the weights of constant columns moved to the bias."""
-        constants = jnp.where(self.varies, 0, self.matrix.row(self.weights.argmax()))
-        bias = coefficients[-1] + (constants[:, None] * coefficients[:-1]).sum(0)
+        bias = coefficients[-1] + (self.facts.constants[:, None] * coefficients[:-1]).sum(0)
         return jnp.where(self.movable, jnp.concatenate([coefficients[:-1], bias[None]]), 0)
 
     def logits(self, coefficients: Array) -> Array:
@@ -236,18 +272,19 @@ class Problem:
 
     def value_at(self, coefficients: Array, logits: Array) -> Array:
         losses = self.family.losses(logits, self.targets)
-        return inner(self.weights, losses) + ridge(coefficients[:-1], self.l2)
+        return inner(self.weights, losses) + half_squares(coefficients[:-1], self.l2)
 
-    def point_at(self, coefficients: Array, logits: Array, passes: Array) -> Point:
-        gradient = self.pull_back(self.family.gradients(logits, self.targets))
-        gradient += self.l2_times(coefficients)
-        return Point(
-            coefficients, self.value_at(coefficients, logits), gradient, passes + 1, logits
-        )
+    def residuals(self, logits: Array) -> Array:
+        """The weighted gradients of the rows' losses, (n, K)."""
+        return self.weights[:, None] * self.family.gradients(logits, self.targets)
+
+    def residual_changes(self, logits: Array, logit_change: Array) -> Array:
+        """The weighted Hessians of the rows' losses times a change in their logits, (n, K)."""
+        products = self.family.hessian_products(logits, self.targets, logit_change)
+        return self.weights[:, None] * products
 
     def pull_back(self, rows: Array) -> Array:
         """The chain rule through X: from derivatives in the logits to the coefficients."""
-        rows = self.weights[:, None] * rows
         bias = rows.sum(0, keepdims=True) * self.fit_intercept
         return jnp.concatenate([self.matrix.column_sums(rows), bias])
 

@@ -1,16 +1,21 @@
 """Whether the data are separated, so that no optimum exists.
 
 That takes a direction of the free coefficients along which no row's margin falls and some
-rise. A fit that has run for a while has travelled far along it, so the direction is sought in
-the coefficients themselves:
+rise. From a fit that has run for a while, it is sought like this:
 
 1. Pin the margins that are not positive. The direction must leave them alone.
-2. Remove from the coefficients whatever moves a pinned margin.
-3. If what is left lowers another margin, pin that one too and go back to 2.
+2. Guess a direction, and remove from it whatever moves a pinned margin.
+3. If what is left lowers other margins, pin the smallest of them too and go back to 2.
+
+The first guess is the coefficients themselves, which have travelled along the direction. If
+the separated rows had large margins anyway they have not, so the second guess is the
+least-squares direction that raises every loose margin by 1.
 
 A direction that is found is proof. Finding none proves nothing.
 """
 
+from dataclasses import replace
+from math import log
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -18,61 +23,105 @@ from jax import Array, lax
 
 from jaxlogreg.solvers.problem import Point, Problem
 
-_MAX_ROUNDS = 20
+_MAX_ROUNDS = 40
 # Logits at which a row's curvature underflows to exactly 0.
 _FAR = 1e4
-# A direction that the fit has followed for less than this many logits is rounding.
+# A direction that raises no margin by this much is what rounding left of the guess.
 _LEAST_RISE = 0.05
 
 
 class _Search(NamedTuple):
     loose: Array
     """(n, K): the margins that may still rise."""
+    guess: Array
+    """Which of the two guesses is being tried."""
     rounds: Array
     found: Array
-    done: Array
 
 
 def is_separated(problem: Problem, point: Point, use_hessian: bool) -> Array:
     """Search from this point. Without a Hessian, only whole columns can be removed in step 2."""
-    family = problem.family
-    assert family.escape is not None
-    targets = problem.targets.reshape(point.logits.shape)
-    signs = family.escape(targets).astype(problem.dtype)
-    counted = problem.weights[:, None] > 0
-    free = problem.movable & (jnp.pad(problem.l2, (0, 1))[:, None] == 0)
-    start = jnp.where(free, point.coefficients, 0)
-
-    def margins_along(direction: Array) -> Array:
-        """How the margins change. A target that cannot escape counts any change as a fall."""
-        change = problem.line(point, direction).logit_change
-        if family.shift_invariant:
-            change -= (targets * change).sum(1, keepdims=True)
-        return jnp.where(signs == 0, -jnp.abs(change), signs * change) * counted
-
-    def sparing_pinned(loose: Array) -> Array:
-        # At these logits only the pinned margins have curvature, so that the directions which
-        # spare them are the null space of the Hessian.
-        pinned = point._replace(logits=jnp.where(loose, _FAR * signs, 0))
-        if not use_hessian:
-            curvatures = problem.curvatures(pinned)
-            squares = problem.matrix.column_squares(curvatures, jnp.zeros_like(problem.l2))
-            return jnp.where(jnp.concatenate([squares, curvatures.sum(0)[None]]) == 0, start, 0)
-        hessian, _ = problem.hessian(pinned)
-
-        def project(_: Array, direction: Array) -> Array:
-            return direction - hessian.solve(problem.hessian_product(pinned, direction)[0])
-
-        return jnp.where(free, lax.fori_loop(0, 4, project, start), 0)
+    margins = _Margins.of(problem, point, use_hessian)
+    coefficients = jnp.where(problem.free, point.coefficients, 0)
+    travelled = margins.along(coefficients)
+    rounding = max(problem.eps**0.5, 1e-5)
 
     def search(now: _Search) -> _Search:
-        margins = margins_along(sparing_pinned(now.loose))
-        rise = margins.max()
-        falling = margins < -(problem.eps ** (1 / 3)) * jnp.minimum(rise, 10)
-        alive = rise > _LEAST_RISE
-        more = alive & (falling & now.loose).any() & (now.rounds < _MAX_ROUNDS)
-        return _Search(now.loose & ~falling, now.rounds + 1, alive & ~falling.any(), ~more)
+        changes = margins.along(margins.direction(now.loose, coefficients, now.guess == 0))
+        rise = changes.max()
+        falling = changes < -(rounding * jnp.minimum(rise, 10) + 100 * problem.eps * rise)
+        found = (rise > _LEAST_RISE) & ~falling.any()
+        hopeful = (rise > _LEAST_RISE) & (falling & now.loose).any() & (now.rounds < _MAX_ROUNDS)
+        # Rows that are truly separated have large margins, so they are pinned last.
+        smallest = jnp.where(falling & now.loose, travelled, jnp.inf).min()
+        loose = now.loose & ~(falling & (travelled <= 2 * smallest + 1))
+        return _Search(
+            jnp.where(hopeful, loose, travelled > 0),
+            now.guess + ~hopeful,
+            (now.rounds + 1) * hopeful,
+            found,
+        )
 
-    no = jnp.array(False)
-    first = _Search(margins_along(start) > 0, jnp.int32(0), no, no)
-    return lax.while_loop(lambda now: ~now.done, search, first).found
+    first = _Search(travelled > 0, jnp.int32(0), jnp.int32(0), jnp.array(False))
+    return lax.while_loop(lambda now: ~now.found & (now.guess < 2), search, first).found
+
+
+class _Margins(NamedTuple):
+    """One margin per row and logit: how far the row is on its own side of that boundary."""
+
+    problem: Problem
+    point: Point
+    use_hessian: bool
+    targets: Array
+    signs: Array
+
+    @classmethod
+    def of(cls, problem: Problem, point: Point, use_hessian: bool) -> "_Margins":
+        assert problem.family.escape is not None
+        targets = problem.targets.reshape(point.logits.shape)
+        signs = problem.family.escape(targets).astype(problem.dtype)
+        # Only whether a row has weight matters, and equal weights lose fewer digits.
+        counted = (problem.weights > 0).astype(problem.dtype)
+        problem = replace(problem, weights=counted / counted.sum())
+        return cls(problem, point, use_hessian, targets, signs)
+
+    def along(self, direction: Array) -> Array:
+        """How they change. A target that cannot escape counts any change as a fall."""
+        change = self.problem.line(self.point, direction).logit_change
+        if self.problem.family.shift_invariant:
+            change -= (self.targets * change).sum(1, keepdims=True)
+        change = jnp.where(self.signs == 0, -jnp.abs(change), self.signs * change)
+        return change * (self.problem.weights[:, None] > 0)
+
+    def direction(self, loose: Array, coefficients: Array, use_coefficients: Array) -> Array:
+        """Step 2: the nearest direction to the guess that moves no pinned margin."""
+        problem = self.problem
+        # Curvature on the pinned margins alone, and with a faint one on the loose margins too.
+        pinned, faint = self._placed(loose, _FAR), self._placed(loose, -0.75 * log(problem.eps))
+        pulls = self.signs * loose * problem.curvatures(faint)
+        if problem.family.shift_invariant:
+            pulls -= self.targets * pulls.sum(1, keepdims=True)
+        pull = problem.pull_back(pulls)
+        if not self.use_hessian:
+            guess = jnp.where(use_coefficients, coefficients, pull / self._diagonal(faint))
+            return jnp.where(
+                problem.free & (self._diagonal(pinned) == 0) & jnp.isfinite(guess), guess, 0
+            )
+
+        # The usual ridge would let rounding push the direction about.
+        hessian, _ = problem.hessian(faint, ridge=problem.eps**0.75)
+
+        def project(_: Array, rest: Array) -> Array:
+            return rest - problem.solve(hessian, problem.hessian_product(pinned, rest)[0])
+
+        guess = jnp.where(use_coefficients, coefficients, problem.solve(hessian, pull))
+        return jnp.where(problem.free, lax.fori_loop(0, 12, project, guess), 0)
+
+    def _placed(self, loose: Array, distance: float) -> Point:
+        """A point with the pinned margins at 0 and the loose ones at this distance."""
+        return self.point._replace(logits=jnp.where(loose, distance * self.signs, 0))
+
+    def _diagonal(self, point: Point) -> Array:
+        curvatures = self.problem.curvatures(point)
+        squares = self.problem.matrix.column_squares(curvatures, jnp.zeros_like(self.problem.l2))
+        return jnp.concatenate([squares, curvatures.sum(0, keepdims=True)])

@@ -14,10 +14,8 @@ RUNNING = -1
 DUE = -2
 """The steps pause for an examination."""
 
-# Steps with no new low in the objective or the gradient, after which a descent has stalled.
+# Steps with no new low in any of `Watch.lows`, after which a descent has stalled.
 _PATIENCE = 25
-# Failed examinations after which the quick bounds are taken to be out of reach.
-_QUICK_TRIES = 3
 
 
 class Rule(NamedTuple):
@@ -37,7 +35,7 @@ class Watch(NamedTuple):
     next_examination: Array
     failures: Array
     lows: Array
-    """The lowest objective and gradient norm so far."""
+    """The lowest objective, gradient and estimate so far."""
     last_low: Array
 
 
@@ -47,7 +45,7 @@ def start_watching(problem: Problem, rule: Rule, point: Point) -> Watch:
         valid, jnp.where(rule.max_steps > 0, RUNNING, Status.MAX_STEPS), Status.INVALID_INPUT
     )
     one, zero = jnp.ones_like(point.value), jnp.int32(0)
-    lows = jnp.full(2, jnp.inf, problem.dtype)
+    lows = jnp.full(3, jnp.inf, problem.dtype)
     return Watch(
         jnp.int32(status), no_certificate(problem), jnp.inf * one, one, zero, zero, lows, zero
     )
@@ -66,7 +64,7 @@ def observe(
     before, point = points
     # From the slope, since a difference of objectives would round to 0 too early.
     estimate = jnp.abs(inner(before.gradient, point.coefficients - before.coefficients)) / 2
-    measures = jnp.stack([point.value, jnp.abs(point.gradient).max()])
+    measures = jnp.stack([point.value, jnp.abs(point.gradient).max(), estimate])
     progressed = (measures < watch.lows).any() | (not descends)
     watch = watch._replace(
         certificate=no_certificate(problem) if certificate is None else certificate,
@@ -77,24 +75,26 @@ def observe(
     gap, has_optimum = watch.certificate
     proved = gap <= _target(problem, rule, point)
     promising = _is_promising(problem, rule, watch, point) & (step >= watch.next_examination)
-    due = proved | (promising & (gap == jnp.inf)) | _must_stop(rule, watch, step)
+    if certificate is not None:  # All that such a solver cannot find out by itself is separation.
+        promising &= (gap == jnp.inf) & problem.can_separate
+    due = proved | promising | _must_stop(rule, watch, step)
     status = jnp.where(proved & has_optimum, Status.CONVERGED, jnp.where(due, DUE, RUNNING))
     by_count = jnp.where(step < rule.max_steps, RUNNING, Status.MAX_STEPS)
     status = jnp.where(rule.tol > 0, status, by_count)
-    finite = jnp.isfinite(measures).all() & jnp.isfinite(estimate)
+    finite = jnp.isfinite(measures).all()
     return watch._replace(status=jnp.int32(jnp.where(finite, status, Status.DIVERGED)))
 
 
 def request(problem: Problem, rule: Rule, watch: Watch, step: Array, point: Point) -> Request:
     """What to ask of the examination that is due."""
-    last_chance = _must_stop(rule, watch, step)
     # Probing a large problem far from its optimum would cost more than the fit did.
     hopeful = _is_promising(problem, rule, watch._replace(caution=jnp.ones(())), point)
     return Request(
         target=_target(problem, rule, point),
         known=watch.certificate,
         can_separate=problem.can_separate,
-        insist=last_chance | (watch.failures >= _QUICK_TRIES),
+        failures=watch.failures,
+        last_chance=_must_stop(rule, watch, step),
         may_probe=hopeful | _has_stalled(watch, step) | is_cheap_to_probe(problem),
     )
 
@@ -129,7 +129,7 @@ def trigger(problem: Problem, rule: Rule, point: Point) -> Array:
     """The estimate at which the first examination is due."""
     # Under separation the objective may vanish, and a gap relative to it would never be small.
     return jnp.where(
-        problem.can_separate, rule.tol * problem.null_value, _target(problem, rule, point)
+        problem.can_separate, rule.tol * problem.facts.null_value, _target(problem, rule, point)
     )
 
 

@@ -1,0 +1,243 @@
+"""Racing solvers on one problem."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from time import perf_counter
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxlogreg.fitting.precision import precision
+from jaxlogreg.fitting.problem import make_problem
+from jaxlogreg.fitting.solve import read_init, read_max_steps, read_tol, solve
+from jaxlogreg.matrices.dense import Dense
+from jaxlogreg.model.params import Params, from_coefficients, to_coefficients
+from jaxlogreg.solvers.bfgs import BFGS
+from jaxlogreg.solvers.curvature import Scaling
+from jaxlogreg.solvers.driver import Driver, passes_of
+from jaxlogreg.solvers.gradient_descent import GradientDescent
+from jaxlogreg.solvers.lbfgs import LBFGS
+from jaxlogreg.solvers.newton import Newton
+from jaxlogreg.solvers.newton_cg import NewtonCG
+from jaxlogreg.solvers.problem import Problem
+from jaxlogreg.solvers.status import Status
+from jaxlogreg.solvers.stopping import Rule
+
+_OPTIMUM_TOL = 1e-13
+_SMALLEST_GAP = 1e-16
+_BRIEF_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Curve:
+    """One solver's race, as arrays with one entry per checkpoint.
+
+    Checkpoints are at the start, at each early step, then a tenth apart. The last is the
+    first step at which the gap was found to be within `tol`, if there is one.
+    """
+
+    steps: np.ndarray
+    passes: np.ndarray
+    seconds: np.ndarray
+    gap: np.ndarray
+    compile_seconds: float
+    reached: bool
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """The curves by solver name. It prints as a table, and `plot.convergence` draws it."""
+
+    curves: dict[str, Curve]
+    optimum: float
+    tol: float
+    coordinates: str
+
+    def __getitem__(self, name: str) -> Curve:
+        return self.curves[name]
+
+    def __repr__(self) -> str:
+        rows = [("solver", "reached", "steps", "passes", "seconds", "compile", "gap")]
+        for name, curve in self.curves.items():
+            gap = curve.gap[-1]
+            rows.append(
+                (
+                    " ".join(str(name).split()),
+                    "yes" if curve.reached else "no",
+                    f"{curve.steps[-1]:,}",
+                    f"{curve.passes[-1]:,.0f}",
+                    f"{curve.seconds[-1]:.4f}",
+                    f"{curve.compile_seconds:.2f}",
+                    f"{gap:.1e}" if np.isfinite(gap) else "diverged",
+                )
+            )
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = [
+            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+            for row in rows
+        ]
+        title = (
+            f"To a relative gap of {self.tol:.0e} on {self.coordinates} columns "
+            f"(optimum {self.optimum:.10g})"
+        )
+        return "\n".join([title, *lines])
+
+
+def compare(
+    X: Any,
+    y: Any,
+    solvers: Mapping[str, Any] | None = None,
+    *,
+    coordinates: Literal["standardized", "raw"] = "standardized",
+    tol: float | None = None,
+    max_steps: int | None = None,
+    max_seconds: float = np.inf,
+    init: Params | None = None,
+    **model: Any,
+) -> Comparison:
+    """Run each solver from the same start until its true gap is within `tol`.
+
+    The optimum is found separately, in float64, and so is each gap. Neither is timed, nor is
+    compilation.
+
+    Args:
+        solvers: by name. By default Newton, Newton-CG, BFGS, L-BFGS and gradient descent.
+        coordinates: the columns that every solver gets. Standardising them changes the speed
+            of first-order methods, but not the objective or its optimum.
+        tol: the gap at which a solver stops, by default `fit`'s.
+        max_steps: for each solver. By default its own.
+        max_seconds: for each solver, checked at checkpoints.
+        init: the start, on the caller's columns. By default zero.
+        **model: the arguments of `make_problem`, such as `l2`, `family` and `sample_weight`.
+    """
+    if coordinates not in ("standardized", "raw"):
+        raise ValueError(f'coordinates must be "standardized" or "raw", not {coordinates!r}.')
+    solvers = _default_solvers() if solvers is None else solvers
+    if not isinstance(solvers, Mapping) or not solvers:
+        raise ValueError('solvers must map names to solvers, as in {"Newton": Newton()}.')
+    limits = {name: read_max_steps(solver, max_steps) for name, solver in solvers.items()}
+    problem = make_problem(X, y, **model)
+    goal = read_tol(tol, problem.dtype)
+    with precision(problem.dtype):
+        init = read_init(problem, init)
+        start = jnp.zeros(problem.shape, problem.dtype) if init is None else to_coefficients(init)
+        if coordinates == "standardized":
+            problem, start = _standardized(problem, start)
+        problem, start = jax.device_put((problem, from_coefficients(start)))
+    judge = _Judge.of(problem)
+    problem = replace(problem, rescale=False)
+    curves = {}
+    with precision(problem.dtype):
+        for name, solver in solvers.items():
+            driver = Driver(problem, Driver.box(solver), Rule(goal, limits[name]), None, 0)  # type: ignore[arg-type]
+            curves[name] = _race(driver, start, judge, max_seconds)
+    return Comparison(curves, judge.optimum, float(goal), coordinates)
+
+
+def _default_solvers() -> dict[str, Any]:
+    return {
+        "Newton": Newton(),
+        "Newton-CG": NewtonCG(),
+        "BFGS": BFGS(),
+        "L-BFGS": LBFGS(),
+        "Gradient descent": GradientDescent(),
+    }
+
+
+@jax.jit
+def _standardized(problem: Problem, start: Array) -> tuple[Problem, Array]:
+    """The same objective and start, on columns of mean 0 and variance 1."""
+    assert isinstance(problem.matrix, Dense)
+    center, variances = problem.matrix.column_moments(problem.weights)
+    if not problem.fit_intercept:  # No bias can absorb a shift.
+        center, variances = 0 * center, variances + center**2
+    scale = jnp.where(variances > 0, jax.lax.rsqrt(variances), 1)
+    matrix = Dense((problem.matrix.values - center) * scale)
+    start = Scaling(center, jnp.append(scale, 1)[:, None]).local_step(start)
+    return replace(
+        problem, matrix=matrix, l2=problem.l2 * scale**2, summary=None
+    ).summarized(), start
+
+
+class _Judge(NamedTuple):
+    """The problem in float64, and its optimum."""
+
+    problem: Problem
+    optimum: float
+
+    @classmethod
+    def of(cls, problem: Problem) -> "_Judge":
+        with precision(np.float64):
+            wide = jax.tree.map(
+                lambda x: jnp.asarray(x, np.float64) if x.dtype.kind == "f" else x, problem
+            )
+            best = solve(wide, tol=_OPTIMUM_TOL, history=False)
+        if best.status == Status.SEPARATED:
+            raise ValueError(
+                "The classes are separated: there is no optimum to race to. Pass l2 > 0."
+            )
+        if not best.gap < 100 * _OPTIMUM_TOL:
+            raise ValueError(f"No optimum was found ({best.status}). Pass a larger l2.")
+        return cls(wide, float(best.objective))
+
+    def gap(self, params: Params) -> float:
+        with precision(np.float64):
+            return max(float(_relative_gap(self.problem, params, self.optimum)), _SMALLEST_GAP)
+
+
+@jax.jit
+def _relative_gap(problem: Problem, params: Params, optimum: float) -> Array:
+    value = problem.value(jax.tree.map(lambda x: x.astype(problem.dtype), params))
+    return (value - optimum) / problem.gap_unit(value)
+
+
+class _Checkpoint(NamedTuple):
+    steps: int
+    passes: float
+    seconds: float
+    gap: float
+
+
+def _race(driver: Driver, start: Params, judge: _Judge, max_seconds: float) -> Curve:
+    tol, max_steps = float(driver.rule.tol), int(driver.rule.max_steps)
+
+    def checkpoint(make: Any, steps: int, seconds_before: float) -> tuple[Any, _Checkpoint]:
+        began = perf_counter()
+        state = jax.block_until_ready(make())
+        seconds = seconds_before + perf_counter() - began
+        passes = float(passes_of(state, steps))
+        return state, _Checkpoint(steps, passes, seconds, judge.gap(state.params))
+
+    began = perf_counter()
+    jax.block_until_ready(driver.advance_unjudged(driver.first_state(start), 1))
+    first_call = perf_counter() - began
+
+    state, last = checkpoint(lambda: driver.first_state(start), 0, 0.0)
+    passed, longest = [last], max_steps
+    while tol < last.gap < np.inf and last.steps < max_steps and last.seconds < max_seconds:
+        stride = min(max(1, last.steps // 10), longest, max_steps - last.steps)
+        advance = jax.tree_util.Partial(driver.advance_unjudged, state, stride)
+        ahead, reading = checkpoint(advance, last.steps + stride, last.seconds)
+        if reading.gap <= tol and stride > 1:  # Go back, and bisect for the step that got there.
+            longest = stride // 2
+        else:
+            state, last = ahead, reading
+            passed.append(last)
+    steps, passes, seconds, gap = map(np.array, zip(*passed, strict=True))
+    if last.seconds < _BRIEF_SECONDS:
+        seconds = np.maximum.accumulate([_time_unbroken(driver, start, count) for count in steps])
+    compile_seconds = max(first_call - seconds[:2][-1], 0)
+    return Curve(steps, passes, seconds, gap, compile_seconds, last.gap <= tol)
+
+
+def _time_unbroken(driver: Driver, start: Params, steps: int) -> float:
+    """The time from the start with no checkpoints, whose calls would outweigh very short steps."""
+    seconds = []
+    for _ in range(3):
+        began = perf_counter()
+        jax.block_until_ready(driver.advance_unjudged(driver.first_state(start), int(steps)))
+        seconds.append(perf_counter() - began)
+    return min(seconds)

@@ -1,0 +1,46 @@
+import os
+from pathlib import Path
+
+import jax
+import matplotlib
+import pytest
+from hypothesis import settings
+
+matplotlib.use("agg")
+settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def data_file():
+    """Skips if JAXLOGREG_DATA is not set. Fails if it is, and the file is missing."""
+    if not os.environ.get("JAXLOGREG_DATA"):
+        pytest.skip("JAXLOGREG_DATA is not set")
+
+    def find(name):
+        path = Path(os.environ["JAXLOGREG_DATA"]) / name
+        if not path.exists():
+            pytest.fail(f"JAXLOGREG_DATA is set, but {path} is missing")
+        return path
+
+    return find
+
+
+@pytest.fixture
+def x64():
+    with jax.enable_x64(True):
+        yield
+
+
+@pytest.fixture
+def compilations():
+    """The names of the functions that are compiled while the test runs."""
+    names = []
+
+    def listen(event, duration, **details):
+        if event.endswith("backend_compile_duration"):
+            names.append(details["fun_name"])
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield names
+    jax.monitoring.unregister_event_duration_listener(listen)
