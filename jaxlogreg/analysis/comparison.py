@@ -174,6 +174,7 @@ class _Judge(NamedTuple):
             wide = jax.tree.map(
                 lambda x: jnp.asarray(x, np.float64) if x.dtype.kind == "f" else x, problem
             )
+            wide = replace(wide, weights=wide.weights / wide.weights.sum())
             best = solve(wide, tol=_OPTIMUM_TOL, history=False)
         if best.status == Status.SEPARATED:
             raise ValueError(

@@ -35,19 +35,26 @@ class Features(NamedTuple):
         return Dense(upload(self.read, self.shape, dtype, length))
 
     def require_finite(self) -> None:
-        """Name the first cell that is not finite. A traced X cannot be searched."""
+        if found := self._first_cell(lambda block: ~np.isfinite(block)):
+            raise ValueError(f"{found}. Impute or drop missing and infinite values first.")
+
+    def require_squarable(self) -> None:
+        limit = np.finfo(self.dtype).max ** 0.5
+        if found := self._first_cell(lambda block: np.abs(block) > limit):
+            raise ValueError(f"{found}, too large for {self.dtype} to square. Scale the column.")
+
+    def _first_cell(self, is_bad: Callable[[np.ndarray], np.ndarray]) -> str | None:
+        """The first bad cell, in words. A traced X cannot be searched."""
         if isinstance(self.device_array, jax.core.Tracer):
-            return
+            return None
         size = max(1, _SEARCH_CELLS // self.shape[1])
         for start in range(0, self.shape[0], size):
             block = self.read(slice(start, start + size))
-            if not np.isfinite(block).all():
-                row, column = np.argwhere(~np.isfinite(block))[0]
+            if (bad := is_bad(block)).any():
+                row, column = np.argwhere(bad)[0]
                 name = column if self.names is None else repr(self.names[column])
-                raise ValueError(
-                    f"X is {block[row, column]} at row {start + row}, column {name}. "
-                    "Impute or drop missing and infinite values first."
-                )
+                return f"X is {block[row, column]} at row {start + row}, column {name}"
+        return None
 
 
 def read_features(X: Any, names: tuple | None = None) -> Features:

@@ -199,6 +199,8 @@ def _report(result: Result, features: Features, tol: Any) -> None:
             f"The objective or its gradient is not finite at the start. Either the data or init "
             f"overflow {features.dtype}, or the family's loss is undefined there."
         )
+    if result.status == Status.STALLED:
+        features.require_squarable()
     fixed_length = result.status == Status.MAX_STEPS and tol is not None and tol == 0
     if not result.converged and not fixed_length:
         advice = _ADVICE[result.status].format(steps=result.steps)

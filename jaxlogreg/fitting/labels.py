@@ -3,7 +3,6 @@
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import narwhals as nw
 import numpy as np
 
@@ -63,7 +62,7 @@ def match_classes(labels: Any, classes: Classes, checks: Checks) -> Any:
         known = np.asarray(classes) if are_numbers(classes) else np.arange(len(classes))
         matches = labels[:, None] == known
         checks.require(matches.any(1), str)
-        return jnp.argmax(matches, axis=1)
+        return jax.lax.argmax(matches, 1, np.int32)
     found, indices = find_classes(labels)
     index = {label: i for i, label in enumerate(classes)}
     indices = np.array([index.get(label, -1) for label in found], np.int32)[indices]

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from jaxlogreg.fitting.checks import Checks, as_numbers, require_same_index
-from jaxlogreg.fitting.precision import has_jax_array, precision
+from jaxlogreg.fitting.precision import differentiable_dtype, has_jax_array, precision
 from jaxlogreg.fitting.prediction import read_model
 from jaxlogreg.fitting.problem import (
     Rows,
@@ -47,7 +47,7 @@ def loss(
 def penalty(params: Params, l1: Any = 0.0, l2: Any = 0.0) -> Any:
     """Σ l1ⱼ·|wⱼ| + ½ Σ l2ⱼ·wⱼ². Each strength is one number, or one per feature."""
     weights, checks = as_numbers("weights", params.weights), Checks()
-    dtype = np.promote_types(weights.dtype, np.float32)
+    dtype = differentiable_dtype(np.promote_types(weights.dtype, np.float32), weights, l1, l2)
     with precision(dtype):
         strengths = _read_strengths(params, l1, l2, dtype, checks)
         value = _penalty(weights.reshape(len(weights), -1).astype(dtype), *strengths)
@@ -71,7 +71,7 @@ def objective(
     """
     as_jax = has_jax_array(params, X, y, l1, l2, sample_weight, class_weight, offset)
     require_same_index(X=X, y=y, sample_weight=sample_weight, offset=offset)
-    bare, features, dtype = read_model(params, X, offset)
+    bare, features, dtype = read_model(params, X, offset, y, l1, l2, sample_weight, class_weight)
     family, width, checks = family_of(params), bare.bias.size, Checks()
     takes_labels = family in CLASSIFIERS or (width > 1 and np.ndim(y) == 1)
     with precision(dtype):

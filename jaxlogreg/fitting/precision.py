@@ -14,6 +14,15 @@ def precision(dtype: Any) -> AbstractContextManager:
     return jax.enable_x64(True) if dtype == np.float64 else nullcontext()
 
 
+def differentiable_dtype(dtype: np.dtype, *arguments: Any) -> np.dtype:
+    """With a traced argument, at most the caller's own precision.
+
+    A backward pass runs after `precision` has closed, and would truncate float64 there.
+    """
+    traced = any(isinstance(argument, jax.core.Tracer) for argument in arguments)
+    return jax.dtypes.canonicalize_dtype(dtype) if traced else dtype
+
+
 def has_jax_array(*arguments: Any) -> bool:
     """If not, results are NumPy arrays: with x64 off, a float64 JAX array soon loses digits."""
     for argument in arguments:

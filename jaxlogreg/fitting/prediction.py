@@ -12,7 +12,7 @@ from jax import Array
 from jaxlogreg.fitting.checks import Checks, as_numbers, require_same_index
 from jaxlogreg.fitting.features import Features, read_features
 from jaxlogreg.fitting.labels import are_numbers
-from jaxlogreg.fitting.precision import has_jax_array, precision
+from jaxlogreg.fitting.precision import differentiable_dtype, has_jax_array, precision
 from jaxlogreg.fitting.problem import read_offset, row_length, to_device
 from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.model.families import GAUSSIAN, MULTILABEL, Family
@@ -88,7 +88,9 @@ def _family(params: Params) -> Family:
     return family_of(params)
 
 
-def read_model(params: Params, X: Any, offset: Any) -> tuple[Params, Features, np.dtype]:
+def read_model(
+    params: Params, X: Any, offset: Any, *others: Any
+) -> tuple[Params, Features, np.dtype]:
     """The bare parameters, the columns that they apply to, and the type that holds both."""
     _family(params)
     features = read_features(X, params.feature_names)
@@ -102,9 +104,13 @@ def read_model(params: Params, X: Any, offset: Any) -> tuple[Params, Features, n
         raise ValueError(f"X has {features.shape[1]} columns, but the model has {len(weights)}.")
     if params.needs_offset and offset is None:
         raise ValueError("The model was fitted with an offset. Pass offset=, if only zeros.")
-    # Inside the caller's trace, a float64 result would only be truncated again.
-    wide = weights.dtype == np.float64 and not is_traced(features.device_array)
-    return Params(weights, bias), features, np.dtype(np.float64) if wide else features.dtype
+    if params.classes is not None and len(params.classes) != max(bias.size, 2):
+        raise ValueError(
+            f"Params have {len(params.classes)} classes, but {bias.size} logits a row."
+        )
+    dtype = np.dtype(np.float64) if weights.dtype == np.float64 else features.dtype
+    arguments = weights, bias, features.device_array, offset, *others
+    return Params(weights, bias), features, differentiable_dtype(dtype, *arguments)
 
 
 def _apply(params: Params, X: Any, offset: Any, finish: Callable | None) -> Any:

@@ -10,6 +10,7 @@ from narwhals.dependencies import is_pandas_series
 from jaxlogreg.fitting.checks import Checks, as_numbers, require_rows, require_same_index
 from jaxlogreg.fitting.features import Features, read_features
 from jaxlogreg.fitting.precision import precision
+from jaxlogreg.fitting.sealed import sealed
 from jaxlogreg.fitting.targets import Targets, read_targets
 from jaxlogreg.fitting.weights import require_every_class, weigh_rows
 from jaxlogreg.matrices.dense import Dense
@@ -114,7 +115,7 @@ def build_problem(
         targets=loss_targets(rows.targets, targets.family, targets.width, features.dtype),
         weights=rows.weights,
         offset=rows.offset,
-        l2=_standardized(l2, rows) if standardize else l2,
+        l2=l2 * _variances(rows) if standardize else l2,
         rows=np.int32(features.shape[0]),  # type: ignore[arg-type]
         summary=None,
         width=targets.width,
@@ -124,8 +125,8 @@ def build_problem(
 
 
 @jax.jit
-def _standardized(l2: Array, rows: Rows) -> Array:
-    return l2 * rows.matrix.column_moments(rows.weights)[1]
+def _variances(rows: Rows) -> Array:
+    return sealed(rows.matrix.dtype, Dense.column_moments, rows.matrix, rows.weights)[1]
 
 
 def read_strength(name: str, value: Any, d: int, names: tuple | None, checks: Checks) -> Any:
@@ -179,15 +180,17 @@ def gather_rows(
     n = features.shape[0]
     offset = read_offset(offset, n, targets.width, checks)
     length = row_length(features, targets.values, weights, offset)
-    if not is_traced(weights):
-        padded = np.zeros(length, dtype)
-        padded[:n] = 1 / n if weights is None else weights
-        weights = padded
+    if is_traced(weights):
+        weights = weights.astype(dtype)
+        weights /= weights.sum()  # Again, since they may have been in a narrower type.
+    else:
+        weights, real = np.zeros(length, dtype), weights
+        weights[:n] = 1 / n if real is None else real
     keep_integers = targets.are_indices and targets.width > 1
     return Rows(
         features.matrix(dtype, length),
         to_device(targets.values, np.int32 if keep_integers else dtype, length),
-        checks.poisoned(weights.astype(dtype, copy=False)),
+        checks.poisoned(weights),
         to_device(offset, dtype, length),
     )
 

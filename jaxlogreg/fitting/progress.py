@@ -1,6 +1,6 @@
 """Running the compiled loop in stretches, between which Python shows progress and sees Ctrl-C."""
 
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from time import perf_counter
 from typing import Any
 
@@ -24,6 +24,11 @@ _FIRST_STRETCH_WORK = 1e10
 
 def run_from_host(driver: Driver, init: Any, progress: bool | None) -> tuple[Outcome, Log | None]:
     """The outcome and the whole history, on the host."""
+    with jax.disable_jit() if driver.problem.matrix.on_host else nullcontext():
+        return _run(driver, init, progress)
+
+
+def _run(driver: Driver, init: Any, progress: bool | None) -> tuple[Outcome, Log | None]:
     if not progress and isinstance(driver.solver, Auto | Newton) and is_small(driver.problem):
         outcome, log = jax.tree.map(np.asarray, _sprint(driver, init))
         status, steps = outcome.counts.tolist()

@@ -1,7 +1,8 @@
 """`solve`: one solver on one `Problem`."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ from jaxlogreg.fitting.checks import Checks, as_numbers
 from jaxlogreg.fitting.precision import precision
 from jaxlogreg.fitting.progress import RING, run_from_host
 from jaxlogreg.fitting.result import History, Result
+from jaxlogreg.fitting.sealed import sealed
 from jaxlogreg.model.params import Params, from_coefficients
 from jaxlogreg.solvers.auto import Auto
 from jaxlogreg.solvers.control import is_traced, when
@@ -49,16 +51,18 @@ def solve(
     with precision(problem.dtype):
         rule = Rule(read_tol(tol, problem.dtype), np.int32(max_steps))  # type: ignore[arg-type]
         init = read_init(problem, init)
-        traced = is_traced(problem, solver, rule, init)
-        capacity = (max_steps + 1 if traced else RING) if history else 0
-        driver = Driver(problem, Driver.box(solver), rule, monitor, capacity)
-        if traced:
-            outcome, log = _run_traced(driver, init)
-            status, steps = outcome.counts
-        else:
-            with jax.disable_jit() if problem.matrix.on_host else nullcontext():
+        driver = Driver(problem, Driver.box(solver), rule, monitor, RING if history else 0)
+        outcome = None
+        if not is_traced(problem, solver, rule, init):
+            # Inside the caller's `jit` even concrete arguments give tracers. Then go on below.
+            with suppress(
+                jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError
+            ):
                 outcome, log = run_from_host(driver, init, progress)
-            status, steps = Status(outcome.counts[0]), int(outcome.counts[1])
+                status, steps = Status(outcome.counts[0]), int(outcome.counts[1])
+        if outcome is None:
+            outcome, log = _run_traced(replace(driver, capacity=(max_steps + 1) * history), init)
+            status, steps = outcome.counts
         steps_taken = None if log is None else History(*log.measures.T, monitor=log.monitor)
         params = from_coefficients(outcome.coefficients)
         objective, gap, passes = outcome.measures
@@ -108,6 +112,10 @@ def read_init(problem: Problem, init: Params | None) -> Params | None:
 @jax.custom_jvp
 @jax.jit
 def _run_traced(driver: Driver, init: Params | None) -> tuple[Outcome, Log | None]:
+    return sealed(driver.problem.dtype, _run_to_the_end, driver, init)
+
+
+def _run_to_the_end(driver: Driver, init: Params | None) -> tuple[Outcome, Log | None]:
     driver = driver.summarized()
 
     def stretch(run: Run) -> Run:

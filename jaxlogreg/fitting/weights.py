@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from narwhals.dependencies import is_pandas_series
 
@@ -109,7 +108,7 @@ def _class_totals(targets: Targets, weights: Any) -> Any:
     count = max(targets.width, 2)
     if namespace(targets.values, weights) is np:
         return np.bincount(targets.values, weights, minlength=count)
-    return jnp.bincount(jnp.asarray(targets.values, jnp.int32), weights, length=count)
+    return _total(targets.values[:, None] == np.arange(count, dtype=np.int32), weights)
 
 
 def _total(columns: Any, weights: Any) -> Any:

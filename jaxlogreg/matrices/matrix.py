@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from typing import Any, ClassVar
 
+import jax.numpy as jnp
 from jax import Array
 
 
@@ -61,7 +62,8 @@ class Matrix(ABC):
         return values if offset is None else values + offset
 
     def column_moments(self, row_weights: Array) -> tuple[Array, Array]:
-        """Each column's mean and variance, for row weights (n,) that sum to 1."""
+        """Each column's mean and variance, for row weights (n,)."""
+        row_weights = row_weights / jnp.maximum(row_weights.sum(), jnp.finfo(self.dtype).tiny)
         mean = self.column_sums(row_weights[:, None])[:, 0]
         constant, _ = self.constant_columns(row_weights > 0)
         # A constant's mean may round, but its variance must be exactly 0.

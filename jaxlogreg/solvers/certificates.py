@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlogreg.model.families import GAUSSIAN
 from jaxlogreg.solvers.conjugate_gradient import conjugate_gradient
 from jaxlogreg.solvers.curvature import Hessian, Scaling
 from jaxlogreg.solvers.problem import Line, Point, Problem, inner
@@ -69,7 +70,9 @@ def decrement_bound(line: Line, scaling: Scaling, ridge: Array | float) -> Array
     explained = (jnp.abs(unexplained) <= 8 * problem.eps * jnp.sqrt(unit) * magnitude).all()
     decrement = jnp.abs(inner(point.gradient, line.direction))
     valid = explained & _is_gentle(problem, point.logits, line.logit_change)
-    return jnp.where(valid, decrement + rounding, jnp.inf)
+    gap = jnp.where(valid, decrement + rounding, jnp.inf)
+    # An exact fit leaves nothing for the gap to be relative to, but needs no further proof.
+    return jnp.where(point.value == 0, 0, gap) if problem.family is GAUSSIAN else gap
 
 
 def sample_certificate(problem: Problem, point: Point, size: int) -> Certificate:

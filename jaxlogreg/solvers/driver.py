@@ -90,7 +90,7 @@ class Driver:
             return getattr(solver, "cold_init", solver.init)(problem, from_coefficients(start))
         start = to_coefficients(params)
         if self.descends:  # These solvers would never undo what no gradient shows them.
-            start = problem.centered(problem.without_constant_columns(start))
+            start = problem.tidied(start)
         return solver.init(problem, from_coefficients(start))
 
     @jax.jit

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlogreg.model.penalties import half_squares
 from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.certificates import (
     Certificate,
@@ -112,7 +113,13 @@ def _tighten(
             lambda _: penalty_certificate(problem, point, target),
             no_certificate(problem),
         )
+    new = new._replace(gap=new.gap + 4 * _untidiness(problem, point))
     return _better(finding, Finding(new, new.gap / (_QUICK_ALLOWANCE * target), finding.separated))
+
+
+def _untidiness(problem: Problem, point: Point) -> Array:
+    """The penalty on what changes no probability, which Newton steps neither see nor remove."""
+    return half_squares((point.coefficients - problem.tidied(point.coefficients))[:-1], problem.l2)
 
 
 def _better(old: Finding, new: Finding) -> Finding:
@@ -152,7 +159,8 @@ def _probe(
         hopeless = (now.descent > target) & (not is_cheap_to_probe(problem))
         return (now.certificate.gap == jnp.inf) & (now.steps < max_steps) & ~hopeless
 
-    first = _Probe(point, jnp.zeros_like(point.value), no_certificate(problem), jnp.int32(0))
+    tidy = point._replace(coefficients=problem.tidied(point.coefficients))
+    first = _Probe(tidy, _untidiness(problem, point), no_certificate(problem), jnp.int32(0))
     last = lax.while_loop(unfinished, step, first)
     certificate = last.certificate._replace(gap=last.certificate.gap + last.descent)
     excess = jnp.where(

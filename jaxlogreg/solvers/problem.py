@@ -258,6 +258,10 @@ class Problem:
         bias = coefficients[-1] + (self.facts.constants[:, None] * coefficients[:-1]).sum(0)
         return jnp.where(self.movable, jnp.concatenate([coefficients[:-1], bias[None]]), 0)
 
+    def tidied(self, coefficients: Array) -> Array:
+        """The equivalent coefficients with the least penalty."""
+        return self.centered(self.without_constant_columns(coefficients))
+
     def logits(self, coefficients: Array) -> Array:
         return self.matrix.affine(coefficients, self.offset)
 

@@ -21,7 +21,8 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlogreg.solvers.problem import Point, Problem
+from jaxlogreg.solvers.control import when
+from jaxlogreg.solvers.problem import Point, Problem, inner
 
 _MAX_ROUNDS = 40
 # Logits at which a row's curvature underflows to exactly 0.
@@ -47,10 +48,12 @@ def is_separated(problem: Problem, point: Point, use_hessian: bool) -> Array:
     rounding = max(problem.eps**0.5, 1e-5)
 
     def search(now: _Search) -> _Search:
-        changes = margins.along(margins.direction(now.loose, coefficients, now.guess == 0))
+        direction = margins.direction(now.loose, coefficients, now.guess == 0)
+        changes = margins.along(direction)
         rise = changes.max()
         falling = changes < -(rounding * jnp.minimum(rise, 10) + 100 * problem.eps * rise)
         found = (rise > _LEAST_RISE) & ~falling.any()
+        found = when(found, lambda _: margins.truly_spares(direction, now.loose), found)
         hopeful = (rise > _LEAST_RISE) & (falling & now.loose).any() & (now.rounds < _MAX_ROUNDS)
         # Rows that are truly separated have large margins, so they are pinned last.
         smallest = jnp.where(falling & now.loose, travelled, jnp.inf).min()
@@ -116,6 +119,19 @@ class _Margins(NamedTuple):
 
         guess = jnp.where(use_coefficients, coefficients, problem.solve(hessian, pull))
         return jnp.where(problem.free, lax.fori_loop(0, 12, project, guess), 0)
+
+    def truly_spares(self, direction: Array, loose: Array) -> Array:
+        """Whether the pinned margins stay because their terms vanish or cancel.
+
+        Beside a far outlier's margin, theirs would seem to stay merely by moving little.
+        """
+        effects = jnp.abs(direction) * jnp.sqrt(self._diagonal(self._placed(loose, 0)))
+        essential = jnp.where(effects > 1e-3 * effects.max(), direction, 0)
+        pinned = self._placed(loose, _FAR)
+        change = self.problem.line(pinned, essential).logit_change
+        moved = inner(change, self.problem.residual_changes(pinned.logits, change))
+        terms = inner(self._diagonal(pinned), essential**2)
+        return (self.along(essential).max() > _LEAST_RISE) & (moved <= 1e-3 * terms)
 
     def _placed(self, loose: Array, distance: float) -> Point:
         """A point with the pinned margins at 0 and the loose ones at this distance."""

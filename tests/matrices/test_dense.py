@@ -1,0 +1,51 @@
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from jaxlogreg.matrices.dense import Dense
+from jaxlogreg.matrices.host import padded_length, upload
+
+
+@pytest.mark.parametrize("shape", [(7, 3), (50_003, 61)], ids=["one-block", "overlapping-blocks"])
+@pytest.mark.parametrize("width", [1, 2])
+def test_products_match_numpy(x64, shape, width):
+    rng = np.random.default_rng(0)
+    X, r = rng.normal(size=shape), rng.normal(size=(shape[0], width))
+    w, c = rng.normal(size=(shape[1], width)), rng.normal(size=shape[1])
+    matrix, rows = Dense(jax.numpy.asarray(X)), np.c_[X - c, np.ones(len(X))]
+    assert_allclose(matrix.times(w), X @ w, atol=1e-9)
+    assert_allclose(matrix.column_sums(r), X.T @ r, atol=1e-9)
+    assert_allclose(matrix.column_squares(r, c), (X - c).T ** 2 @ r, atol=1e-9)
+    assert_allclose(matrix.row_squares(w[:, 0], c), (X - c) ** 2 @ w[:, 0], atol=1e-9)
+    assert_allclose(matrix.gram(r, c)[:, -1], (rows.T * r[:, -1]) @ rows, atol=1e-9)
+
+
+def test_kernel_matches_numpy(x64):
+    rng = np.random.default_rng(0)
+    X, (a, c) = rng.normal(size=(50, 50_003)), rng.random((2, 50_003))
+    assert_allclose(Dense(X).kernel(a, c), (X - c) * a @ (X - c).T, atol=1e-9)
+
+
+@pytest.mark.parametrize("n", [5, 200_001])
+def test_constant_columns_ignore_unmarked_rows(n):
+    X, among = np.full((n, 3), 0.1, np.float32), np.arange(n) > 0
+    X[0, 0] = X[-1, 1] = 5
+    constant, row = jax.jit(Dense.constant_columns)(Dense(X), among)
+    assert_array_equal(constant, [True, False, True])
+    assert_array_equal(row, X[1])
+
+
+@given(st.integers(64, 10**9))
+def test_padding_is_modest(n):
+    assert n <= padded_length(n) <= n * (1.25 if n < 8192 else 1.032)
+
+
+@pytest.mark.parametrize("n", [3, 700_001])
+def test_upload_is_a_private_padded_copy(n):
+    X = np.arange(8.0 * n, dtype=np.float32).reshape(n, 8)
+    uploaded, expected = upload(X.__getitem__, X.shape, np.float32, n + 2), X[np.r_[:n, 0, 0]]
+    X[:] = -1
+    assert_array_equal(uploaded, expected)

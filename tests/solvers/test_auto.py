@@ -1,0 +1,87 @@
+"""The tuned path, on problems large enough to take it."""
+
+import jax
+import numpy as np
+import pytest
+
+import jaxlogreg as jl
+from tests.reference import TOL, Reference, make_data
+
+
+def assert_solves(X, y, family="binary", l2=0.0, most_passes=np.inf, **options):
+    result = jl.fit(X, y, l2=l2, family=family, **options)
+    gap = Reference(X, y, family, l2, options.get("sample_weight")).gap(result.params)
+    assert gap <= result.gap + 1e-14 <= 10 * TOL[X.dtype.type]
+    assert result.passes <= most_passes
+
+
+@pytest.mark.parametrize("dtype", TOL)
+def test_tall_data_takes_few_passes(dtype):
+    X, y = make_data(100_000, 20, correlation=0.95)
+    assert_solves(X.astype(dtype), y, most_passes=16)
+
+
+@pytest.mark.parametrize("dtype", TOL)
+def test_sorted_rows_rare_columns_and_outliers_do_not_fool_the_sample(dtype):
+    X, y = make_data(100_000, 20)
+    order = np.argsort(y)
+    X, y = X[order], y[order]
+    X[:, :3] = 0
+    X[[5, 99_001, 99_002], 0] = 1
+    X[[11, 12, 99_990], 1] = 1e6
+    X[::2, 2] = 1
+    X[77, 3] = 1e5
+    assert_solves(X.astype(dtype), y, most_passes=70)
+
+
+def test_rare_positives_and_uneven_weights():
+    X, y = make_data(100_000, 20)
+    y = y * (np.arange(len(y)) % 200 == 0)
+    weight = np.random.default_rng(0).exponential(size=len(y)) ** 3
+    assert_solves(X, y, sample_weight=weight, most_passes=50)
+
+
+def test_nan_in_a_row_that_no_sample_holds():
+    X, y = make_data(100_000, 20)
+    X[99_999, 7] = np.nan
+    with pytest.raises(ValueError, match="row 99999, column 7"):
+        jl.fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("n", "d", "family", "width"),
+    [
+        (60_000, 6, "softmax", 3),
+        (4000, 60, "softmax", 8),
+        (20_000, 15, "multilabel", 3),
+        (60, 900, "binary", 1),
+        (60, 300, "softmax", 3),
+    ],
+    ids=["tall-softmax", "per-class", "multilabel", "wide", "wide-softmax"],
+)
+def test_each_model_of_the_hessian(n, d, family, width):
+    X, y = make_data(n, d, family, width, correlation=0.9)
+    assert_solves(X, y, family, l2=1 / n, most_passes=100)
+
+
+def test_unpenalised_with_no_room_for_a_hessian():
+    X, y = make_data(6000, 100, "softmax", 30)
+    result = jl.fit(X, y)
+    reference = Reference(X, y, "softmax")
+    assert result.converged
+    assert abs(reference.gradient(reference.pack(result.params))).max() < 1e-6
+
+    X[:, 0] = 0
+    X[:3, 0] = 1  # Only three rows have it, so most classes never do.
+    with pytest.warns(jl.ConvergenceWarning, match="separated"):
+        assert jl.fit(X, y).status == jl.Status.SEPARATED
+
+
+@pytest.mark.parametrize("solver", [jl.Auto(), jl.Newton(), jl.LBFGS()], ids=repr)
+@pytest.mark.parametrize("classes", [2, 4])
+def test_no_copy_of_x(solver, classes):
+    X = jax.ShapeDtypeStruct((1_000_000, 200), np.float32)
+    y = jax.ShapeDtypeStruct((1_000_000,), np.int32)
+    fit = jax.jit(lambda X, y: jl.fit(X, y, num_classes=classes, solver=solver, standardize=True))
+    temporaries = fit.lower(X, y).compile().memory_analysis().temp_size_in_bytes
+    assert temporaries < 0.5 * 4 * X.size
