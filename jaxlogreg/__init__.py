@@ -25,8 +25,9 @@ from jaxlogreg.solvers.solver import Solver
 from jaxlogreg.solvers.status import Status
 
 __all__ = [
-    "Auto",
     "BFGS",
+    "LBFGS",
+    "Auto",
     "Comparison",
     "ConvergenceWarning",
     "Curve",
@@ -34,7 +35,6 @@ __all__ = [
     "Family",
     "GradientDescent",
     "History",
-    "LBFGS",
     "Matrix",
     "Newton",
     "NewtonCG",

@@ -1,15 +1,13 @@
 """Approximate inverse Hessians, for L-BFGS and conjugate gradients."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.scipy.linalg import cho_solve
 
-from jaxlogreg.matrices.dense import exact_einsum
 from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.control import when
 from jaxlogreg.solvers.curvature import Hessian, Scaling

@@ -1,0 +1,112 @@
+"""What a fit costs beside its steps: import, compilation, memory, and growth with the rows.
+
+Each figure comes from a fresh process. Memory is measured on Linux only.
+"""
+
+import multiprocessing
+import re
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from statistics import median
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+
+def seconds_of(function: Callable, *arguments: Any, **options: Any) -> float:
+    began = perf_counter()
+    function(*arguments, **options)
+    return perf_counter() - began
+
+
+def noise(n: int, d: int) -> tuple[np.ndarray, np.ndarray]:
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((n, d))
+    return X, rng.logistic(size=n) < X[:, 0]
+
+
+def import_seconds() -> float:
+    import jax  # noqa: F401
+    import optax  # noqa: F401
+
+    return seconds_of(__import__, "jaxlogreg")
+
+
+def first_call_seconds() -> float:
+    import jaxlogreg as jl
+
+    return seconds_of(jl.fit, *noise(891, 7))
+
+
+def compilations() -> int:
+    import jax
+
+    import jaxlogreg as jl
+
+    events: list[str] = []
+    jax.monitoring.register_event_duration_secs_listener(lambda name, _, **__: events.append(name))
+    X, y = noise(900, 7)
+    for l2, n in zip(np.logspace(-6, 1, 50), range(800, 900, 2), strict=True):
+        jl.fit(X, y, l2=l2)
+        jl.fit(X[:n], y[:n])
+    return sum(name.endswith("backend_compile_duration") for name in events)
+
+
+def copies_of_x(on_device: bool) -> float:
+    """The rise in resident memory during a second fit of 500,000 × 200, over the size of X."""
+    import jax
+
+    import jaxlogreg as jl
+
+    def resident(field: str) -> int:
+        status = Path("/proc/self/status").read_text()
+        return 1024 * int(re.findall(rf"{field}:\s*(\d+)", status)[0])
+
+    X, y = noise(500_000, 200)
+    with jax.enable_x64(True):
+        data = jax.device_put(X).block_until_ready() if on_device else X
+    jl.fit(data, y)
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before = resident("VmRSS")
+    jl.fit(data, y)
+    return (resident("VmHWM") - before) / X.nbytes
+
+
+def tenfold_rows() -> float:
+    import jaxlogreg as jl
+
+    def typical(n: int) -> float:
+        X, y = noise(n, 50)
+        return median(seconds_of(jl.fit, X, y) for _ in range(7))
+
+    return typical(2_000_000) / typical(200_000)
+
+
+def fresh(function: Callable, *arguments: Any) -> float:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def main() -> None:
+    def show(what: str, figure: str, target: str) -> None:
+        print(f"{what:<58}{figure:>8}   target: {target}", flush=True)
+
+    imported = median(fresh(import_seconds) for _ in range(5))
+    show("Import, beyond JAX and optax", f"{imported:.2f} s", "0.15 s")
+    first = median(fresh(first_call_seconds) for _ in range(5))
+    show("First call on 891 × 7", f"{first:.2f} s", "1 s")
+    show("Compilations for 50 penalties and 50 row counts", f"{fresh(compilations)}", "3")
+    if Path("/proc/self/clear_refs").exists():
+        show(
+            "Peak memory over X's size, NumPy input",
+            f"{fresh(copies_of_x, False):.2f}",
+            "1 + O(nK)",
+        )
+        show("Peak memory over X's size, JAX input", f"{fresh(copies_of_x, True):.2f}", "O(nK)")
+    show("Time of 2,000,000 rows over that of 200,000", f"{fresh(tenfold_rows):.1f}", "12")
+
+
+if __name__ == "__main__":
+    main()
