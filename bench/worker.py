@@ -76,6 +76,8 @@ def main(name: str, folder: Path, optimum: float, gap: float, cutoff: float) -> 
             return report(
                 event="result", seconds=seconds, tol=tol, gap=1 - optimum / value, **facts
             )
+        if cutoff < seconds < 1:  # One short call is too noisy to drop a peer on.
+            seconds = min(timed(contender, X, y, tol)[0] for _ in range(3))
         if seconds > cutoff:  # A tighter tolerance could only be slower.
             return report(event="result", note=f"over {cutoff:.3g} s", **facts)
     return report(event="result", note=f"stops at a gap of {1 - optimum / value:.0e}", **facts)

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from math import prod
 from typing import Any
 
 import jax
@@ -14,6 +15,7 @@ from jaxlogreg.fitting.precision import has_jax_array, precision
 from jaxlogreg.fitting.problem import build_problem, read_fit_targets, read_strength
 from jaxlogreg.fitting.result import Result
 from jaxlogreg.fitting.solve import solve
+from jaxlogreg.matrices.host import release_uploads
 from jaxlogreg.model.families import FamilyLike
 from jaxlogreg.model.params import Params
 from jaxlogreg.solvers.auto import Auto
@@ -133,6 +135,8 @@ def fit(
             monitor=None if monitor is None else _Monitor(monitor, describe),
             progress=progress,
         )
+        del problem
+        release_uploads(prod(features.shape))
         result = replace(result, params=describe(result.params))
         if not isinstance(result.status, Status):
             features.require_finite()

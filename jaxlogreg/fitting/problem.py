@@ -184,8 +184,8 @@ def gather_rows(
         weights = weights.astype(dtype)
         weights /= weights.sum()  # Again, since they may have been in a narrower type.
     else:
-        weights, real = np.zeros(length, dtype), weights
-        weights[:n] = 1 / n if real is None else real
+        read = (lambda _: 1 / n) if weights is None else weights.__getitem__
+        weights = upload(read, (n,), dtype, length, padding=0)
     keep_integers = targets.are_indices and targets.width > 1
     return Rows(
         features.matrix(dtype, length),

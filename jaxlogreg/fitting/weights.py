@@ -106,6 +106,9 @@ def _class_totals(targets: Targets, weights: Any) -> Any:
     if not targets.are_indices:
         return _total(_class_probabilities(targets), weights)
     count = max(targets.width, 2)
+    if count == 2 and weights is None and namespace(targets.values) is np:
+        positives = np.count_nonzero(targets.values)  # Far faster than counting by bins.
+        return np.array([len(targets.values) - positives, positives])
     if namespace(targets.values, weights) is np:
         return np.bincount(targets.values, weights, minlength=count)
     return _total(targets.values[:, None] == np.arange(count, dtype=np.int32), weights)

@@ -105,7 +105,9 @@ class Dense(Matrix):
             return compare(first)[1], row
         index = lax.cond(among[0], lambda: 0, lambda: among.argmax())
         row = lax.dynamic_index_in_dim(self.values, index, keepdims=False)
-        # Most columns vary in the first block, which spares the pass.
+        # Most columns vary in a few rows from all over, which spares the pass.
+        spread = np.linspace(0, n - 1, min(size, 2048)).astype(np.int32)
+        first = first[0], ~((self.take(spread).values != row) & among[spread, None]).any(0)
         return lax.while_loop(lambda c: (c[0] < n) & c[1].any(), compare, first)[1], row
 
     def take(self, rows: Array) -> "Dense":

@@ -21,10 +21,16 @@ def padded_length(n: int) -> int:
     return -(-n // unit) * unit
 
 
-def upload(read: Callable[[slice], Any], shape: tuple[int, ...], dtype: Any, length: int) -> Any:
-    """A private copy of the rows that `read` yields, padded to `length` with the first row.
+def upload(
+    read: Callable[[slice], Any],
+    shape: tuple[int, ...],
+    dtype: Any,
+    length: int,
+    padding: float | None = None,
+) -> Any:
+    """A private copy of the rows that `read` yields, padded to `length`.
 
-    A real row is valid for any loss, which zeros might not be.
+    By default the padding repeats the first row, which unlike zeros is valid for any loss.
     """
     n, row_bytes = shape[0], prod(shape[1:]) * np.dtype(dtype).itemsize
     small = length * row_bytes <= _SMALL_BYTES
@@ -41,8 +47,17 @@ def upload(read: Callable[[slice], Any], shape: tuple[int, ...], dtype: Any, len
     else:  # NumPy copies without the GIL, and one core cannot saturate the memory.
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
             list(pool.map(fill, range(0, n, block_rows)))
-    copy[n:] = copy[:1]
+    copy[n:] = copy[:1] if padding is None else padding
     return copy if small else jax.device_put(copy)
+
+
+def release_uploads(size: int) -> None:
+    """Free the copies that are no longer used, if so many numbers are worth it.
+
+    JAX lets go of a buffer that it adopted only at its next transfer.
+    """
+    if size > _BLOCK_BYTES:
+        jax.device_put(np.zeros((), np.float32))
 
 
 def _aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:

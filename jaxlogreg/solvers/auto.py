@@ -7,6 +7,7 @@ from jax import lax
 
 from jaxlogreg.model.params import Params
 from jaxlogreg.solvers import costs
+from jaxlogreg.solvers.curvature import Scaling
 from jaxlogreg.solvers.hessian_models import Sampled, choose_model
 from jaxlogreg.solvers.lbfgs import LBFGS, LBFGSState
 from jaxlogreg.solvers.newton import Newton, NewtonState
@@ -45,11 +46,10 @@ class Auto(Solver):
         model, rows = choose_model(problem), _pilot_rows(problem)
         if is_small(problem) or not isinstance(model, Sampled) or rows < 20 * problem.shape[0]:
             return self.init(problem, params)
-        pilot = _pilot(problem, rows)
+        pilot, scaling = _pilot(problem, params, rows)
         fitted = _fit_pilot(pilot, params)
         point = problem.evaluate(fitted.params)
         point = point.after(fitted.point.passes * rows / problem.rows)
-        scaling, _ = pilot.scaling(fitted.point)
         preconditioner = replace(
             Preconditioner.unbuilt(problem, point, scaling, model),
             built=model.of_all_rows(pilot, fitted.point),
@@ -72,16 +72,18 @@ def _pilot_rows(problem: Problem) -> int:
     return min(n // 12, 2**16, int(costs.gradient_step(problem) / per_row / 6))
 
 
-def _pilot(problem: Problem, size: int) -> Problem:
+def _pilot(problem: Problem, params: Params, size: int) -> tuple[Problem, Scaling]:
     rows = uniform_rows(problem, size)
     weights = problem.weights[rows]
     tiny = jnp.finfo(problem.dtype).tiny
     pilot = problem.take(rows, weights / jnp.maximum(weights.sum(), tiny))
+    constant, _ = pilot.matrix.constant_columns(weights > 0)
+    varies = problem.facts.varies & ~(constant & problem.fit_intercept)
+    pilot = replace(pilot, summary=problem.facts._replace(varies=varies))
+    scaling, _ = pilot.scaling(pilot.evaluate(params))
     # A sample may be separable where the whole is not. A faint prior keeps its fit finite.
-    _, variances = pilot.matrix.column_moments(pilot.weights)
-    varies = (variances > 0) | (not problem.fit_intercept)
-    summary = problem.facts._replace(varies=problem.facts.varies & varies)
-    return replace(pilot, l2=problem.l2 + 0.01 * variances / size, summary=summary)
+    prior = 0.05 / size * (scaling.root_diagonal[:-1] ** 2).mean(1)
+    return replace(pilot, l2=problem.l2 + prior), scaling
 
 
 def _fit_pilot(pilot: Problem, params: Params) -> NewtonState:

@@ -14,10 +14,15 @@ SMALL = 3e7
 """Work that takes well under a millisecond, where fewer and simpler steps win."""
 
 
+def row_work(problem: Problem) -> float:
+    """A line search, or other work on every logit."""
+    return problem.matrix.shape[0] * problem.width * _LOGIT
+
+
 def gradient_step(problem: Problem) -> float:
     """Two passes and a line search."""
     size, width = problem.shape
-    return problem.matrix.shape[0] * (2 * size * (_READ + 2 * width) + _LOGIT * width)
+    return problem.matrix.shape[0] * 2 * size * (_READ + 2 * width) + row_work(problem)
 
 
 def hessian_row(blocks: int, size: int) -> float:

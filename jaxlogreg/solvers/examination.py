@@ -29,6 +29,8 @@ from jaxlogreg.solvers.separation import is_separated
 
 # The quick bounds overstate the gap many times, so they may use most of the promised 10·tol.
 _QUICK_ALLOWANCE = 8
+# A bound that is this near costs less to reach by more steps than to replace by another.
+_FAR_OFF = 100
 # Work that takes a second or less.
 _MODEST = 1e11
 
@@ -61,9 +63,9 @@ def examine(problem: Problem, point: Point, request: Request, self_certifying: b
     farthest = point.coefficients
     if not self_certifying:
         bounds = _quick_bounds(problem)
-        for bound in bounds:
+        for bound, worthwhile in zip(bounds, (1, _FAR_OFF), strict=False):
             tighten = partial(_tighten, problem, point, request.target, bound)
-            finding = on_host(when(finding.excess > 1, tighten, finding))
+            finding = on_host(when(finding.excess > worthwhile, tighten, finding))
         # A quick bound that is out of reach now may well be in reach a few steps on.
         tries = (1 + 2 * (finding.excess < jnp.inf)) * bool(bounds)
         needed = (finding.excess > 1) & (request.last_chance | (request.failures >= tries))

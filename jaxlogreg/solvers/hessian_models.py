@@ -9,7 +9,7 @@ from jax.scipy.linalg import cho_solve
 
 from jaxlogreg.matrices.dense import exact_einsum
 from jaxlogreg.solvers import costs
-from jaxlogreg.solvers.curvature import Hessian
+from jaxlogreg.solvers.curvature import Hessian, Scaling
 from jaxlogreg.solvers.preconditioner import HessianModel
 from jaxlogreg.solvers.problem import Point, Problem
 from jaxlogreg.solvers.sampling import importance_sample
@@ -46,17 +46,17 @@ class Sampled:
     def _rows(self, problem: Problem) -> int:
         """Four rows per coefficient, or more if they cost little beside a step."""
         blocks, size = self._shape(problem)
-        affordable = int(costs.gradient_step(problem) / costs.hessian_row(blocks, size) / 10)
+        affordable = int(costs.gradient_step(problem) / costs.hessian_row(blocks, size) / 5)
         return min(problem.matrix.shape[0], max(2048, 4 * size, affordable))
 
     def _shape(self, problem: Problem) -> tuple[int, int]:
         return problem.shape[::-1] if self.per_logit else problem.hessian_shape
 
     def cost(self, problem: Problem) -> float:
-        return costs.factorization(self._rows(problem), *self._shape(problem))
+        drawing = 2 * costs.row_work(problem)
+        return drawing + costs.factorization(self._rows(problem), *self._shape(problem))
 
-    def survey(self, problem: Problem, point: Point) -> tuple[Array, Point]:
-        scaling, point = problem.scaling(point)
+    def survey(self, problem: Problem, point: Point, scaling: Scaling) -> tuple[Array, Point]:
         shares = (scaling.scale[:-1] / scaling.scale.max()) ** 2
         squares = problem.matrix.row_squares(shares.mean(1), scaling.center)
         return squares + (problem.weights * squares).sum() / problem.shape[0], point.after(1)
@@ -122,8 +122,7 @@ class RowSpace:
         n, d = problem.matrix.shape
         return n * n * (d + n * problem.shape[1]) / 2
 
-    def survey(self, problem: Problem, point: Point) -> tuple[_Kernel, Point]:
-        scaling, point = problem.scaling(point)
+    def survey(self, problem: Problem, point: Point, scaling: Scaling) -> tuple[_Kernel, Point]:
         # The identity needs D > 0, so a free column gets a penalty too faint to matter.
         faint = scaling.scale[:-1].max(1) ** 2 / problem.eps**0.5
         inverse = jnp.where(problem.l2 > 0, 1 / problem.l2, faint) * problem.facts.varies

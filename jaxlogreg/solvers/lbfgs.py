@@ -163,6 +163,6 @@ def _is_outdated(problem: Problem, model: HessianModel, state: LBFGSState) -> Ar
     price = model.cost(problem) / costs.gradient_step(problem)
     # The decrease is the squared change in the logits, weighted by the curvature that it changes.
     moved = state.built_at - state.point.value > _MOVED * problem.gap_unit(state.point.value)
-    differs = moved | ~state.preconditioner.is_built
+    differs = moved | (state.preconditioner.builds == 0)
     # A few rows with rare features can change their curvature unseen, hence the second term.
     return (differs & (state.age >= price / 2)) | (state.age >= 3 * price + 2)

@@ -31,7 +31,7 @@ class HessianModel(Protocol):
     def cost(self, problem: Problem) -> float:
         """Of one `build`, in the units of `costs`."""
 
-    def survey(self, problem: Problem, point: Point) -> tuple[Any, Point]:
+    def survey(self, problem: Problem, point: Point, scaling: Scaling) -> tuple[Any, Point]:
         """What `build` needs, and is costly but changes slowly."""
 
     def build(self, problem: Problem, point: Point, survey: Any) -> tuple[Any, Point]:
@@ -57,7 +57,6 @@ class Preconditioner:
     survey: Any
     built: Any
     builds: Array
-    """Since the last survey."""
     is_built: Array
     model: HessianModel | None = field(metadata={"static": True})
 
@@ -68,10 +67,10 @@ class Preconditioner:
         survey = built = None
         # A compiled loop needs room for the model from the start.
         if model is not None and not problem.matrix.on_host:
-            survey, _ = jax.eval_shape(model.survey, problem, point)
+            survey, _ = jax.eval_shape(model.survey, problem, point, scaling)
             built, _ = jax.eval_shape(model.build, problem, point, survey)
         room = jax.tree.map(jnp.zeros_like, (survey, built))
-        return cls(scaling, *room, jnp.int32(_BUILDS_PER_SURVEY), jnp.array(False), model)
+        return cls(scaling, *room, jnp.int32(0), jnp.array(False), model)
 
     def refreshed(
         self, problem: Problem, point: Point, thoroughly: Array | bool = False
@@ -80,14 +79,15 @@ class Preconditioner:
         if model is None:
             scaling, point = column_scaling(problem, point)
             return replace(self, scaling=scaling), point
-        resurvey = (self.builds >= _BUILDS_PER_SURVEY) | thoroughly
+        due = (self.builds % _BUILDS_PER_SURVEY == 0) | thoroughly
+        stale = (due & (self.builds > 0)) | thoroughly
+        scaling, point = when(stale, lambda old: problem.scaling(old[1]), (self.scaling, point))
         survey, point = when(
-            resurvey, lambda old: model.survey(problem, old[1]), (self.survey, point)
+            due, lambda old: model.survey(problem, old[1], scaling), (self.survey, point)
         )
         built, point = model.build(problem, point, survey)
-        builds = jnp.where(resurvey, 0, self.builds) + 1
-        return replace(
-            self, survey=survey, built=built, builds=builds, is_built=jnp.array(True)
+        return Preconditioner(
+            scaling, survey, built, self.builds + 1, jnp.array(True), model
         ), point
 
     def solve(self, problem: Problem, gradient: Array) -> Array:

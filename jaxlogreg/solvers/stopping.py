@@ -16,6 +16,8 @@ DUE = -2
 
 # Steps with no new low in any of `Watch.lows`, after which a descent has stalled.
 _PATIENCE = 25
+# Most proofs hold only near the optimum, however loose `tol` is.
+_NEAR = 1e-4
 
 
 class Rule(NamedTuple):
@@ -128,9 +130,8 @@ def _target(problem: Problem, rule: Rule, point: Point) -> Array:
 def trigger(problem: Problem, rule: Rule, point: Point) -> Array:
     """The estimate at which the first examination is due."""
     # Under separation the objective may vanish, and a gap relative to it would never be small.
-    return jnp.where(
-        problem.can_separate, rule.tol * problem.facts.null_value, _target(problem, rule, point)
-    )
+    unit = jnp.where(problem.can_separate, problem.facts.null_value, problem.gap_unit(point.value))
+    return jnp.maximum(jnp.minimum(rule.tol, _NEAR) * unit, jnp.finfo(problem.dtype).tiny)
 
 
 def _is_promising(problem: Problem, rule: Rule, watch: Watch, point: Point) -> Array:
