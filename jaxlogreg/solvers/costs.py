@@ -6,11 +6,11 @@ They depend on shapes alone, so every choice is fixed before the data is seen.
 from jaxlogreg.solvers.problem import Problem
 
 # Reading one number from memory takes about as long as this many multiply-adds.
-_READ = 40
+_READ = 20
 # The exponentials and sums of one line search, for one logit.
-_LOGIT = 1500
+_LOGIT = 900
 
-SMALL = 3e7
+SMALL = 2e7
 """Work that takes well under a millisecond, where fewer and simpler steps win."""
 
 
@@ -22,7 +22,7 @@ def row_work(problem: Problem) -> float:
 def gradient_step(problem: Problem) -> float:
     """Two passes and a line search."""
     size, width = problem.shape
-    return problem.matrix.shape[0] * 2 * size * (_READ + 2 * width) + row_work(problem)
+    return problem.matrix.shape[0] * 2 * size * (_READ + width) + row_work(problem)
 
 
 def hessian_row(blocks: int, size: int) -> float:
@@ -30,9 +30,14 @@ def hessian_row(blocks: int, size: int) -> float:
     return blocks * size * (size + 2 * _READ)
 
 
+def cholesky(size: int) -> float:
+    """With the scaling and the copies around it."""
+    return size**2 * (size / 2 + 15 * _READ)
+
+
 def factorization(rows: int, blocks: int, size: int) -> float:
     """Forming such a Hessian from so many rows, and factorising it."""
-    return rows * hessian_row(blocks, size) + blocks * size**3
+    return rows * hessian_row(blocks, size) + cholesky(size) * blocks
 
 
 def hessian(problem: Problem, rows: int | None = None) -> float:

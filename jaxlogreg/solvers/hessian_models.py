@@ -15,6 +15,15 @@ from jaxlogreg.solvers.problem import Point, Problem
 from jaxlogreg.solvers.sampling import importance_sample
 
 
+# Even an exact model goes stale as the curvature moves.
+_BEST_RATE = 0.02
+
+
+def _blockwise_rate(problem: Problem) -> float:
+    """With one block per logit, the coupling of a softmax's classes is left to the solver."""
+    return _BEST_RATE if problem.family.independent or problem.width == 1 else 0.25
+
+
 def choose_model(problem: Problem) -> HessianModel | None:
     """The best model that takes little more memory than X itself, if any does."""
     n, d = problem.matrix.shape
@@ -46,7 +55,7 @@ class Sampled:
     def _rows(self, problem: Problem) -> int:
         """Four rows per coefficient, or more if they cost little beside a step."""
         blocks, size = self._shape(problem)
-        affordable = int(costs.gradient_step(problem) / costs.hessian_row(blocks, size) / 5)
+        affordable = int(costs.gradient_step(problem) / costs.hessian_row(blocks, size) / 4)
         return min(problem.matrix.shape[0], max(2048, 4 * size, affordable))
 
     def _shape(self, problem: Problem) -> tuple[int, int]:
@@ -55,6 +64,12 @@ class Sampled:
     def cost(self, problem: Problem) -> float:
         drawing = 2 * costs.row_work(problem)
         return drawing + costs.factorization(self._rows(problem), *self._shape(problem))
+
+    def rate(self, problem: Problem) -> float:
+        # m rows misjudge p coefficients' curvature by about √(p/m), which the gap squares.
+        rows = self._rows(problem)
+        sampling = self._shape(problem)[1] / rows * (1 - rows / problem.matrix.shape[0])
+        return max(sampling, _blockwise_rate(problem) if self.per_logit else _BEST_RATE)
 
     def survey(self, problem: Problem, point: Point, scaling: Scaling) -> tuple[Array, Point]:
         shares = (scaling.scale[:-1] / scaling.scale.max()) ** 2
@@ -120,7 +135,10 @@ class RowSpace:
 
     def cost(self, problem: Problem) -> float:
         n, d = problem.matrix.shape
-        return n * n * (d + n * problem.shape[1]) / 2
+        return n * n * d + problem.width * costs.cholesky(n)
+
+    def rate(self, problem: Problem) -> float:
+        return _blockwise_rate(problem) ** 0.5  # The root, since its steps make twice the passes.
 
     def survey(self, problem: Problem, point: Point, scaling: Scaling) -> tuple[_Kernel, Point]:
         # The identity needs D > 0, so a free column gets a penalty too faint to matter.

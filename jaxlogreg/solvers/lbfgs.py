@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from math import log
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -20,9 +21,10 @@ from jaxlogreg.solvers.preconditioner import (
 from jaxlogreg.solvers.problem import Point, Problem, inner
 from jaxlogreg.solvers.solver import Solver, require_count
 
-# A step whose predicted decrease is a larger share than this of the last one's is slow.
-_SLOW = 0.02
+# The share of the objective that must have gone for the curvature to count as changed.
 _MOVED = 0.05
+# A step does not know `tol`.
+_TYPICAL_GOAL = 1e-7
 
 
 class Pairs(NamedTuple):
@@ -77,6 +79,10 @@ class LBFGSState(NamedTuple):
     """The objective at that time."""
     decrease: Array
     """-g·s of the last step."""
+    slope: Array
+    """-g·Δ of its direction."""
+    pace: Array
+    """The log of the factor by which that falls in a step, averaged over the latest."""
 
     @property
     def params(self) -> Params:
@@ -109,7 +115,15 @@ class LBFGS(Solver):
         pairs = Pairs(ring, ring, ring[:, 0, 0], jnp.int32(0))
         one = jnp.ones_like(point.value)
         return LBFGSState(
-            point, pairs, preconditioner, one, jnp.int32(0), point.value, jnp.inf * one
+            point,
+            pairs,
+            preconditioner,
+            one,
+            jnp.int32(0),
+            point.value,
+            jnp.inf * one,
+            one,
+            0 * one,
         )
 
     def step(self, problem: Problem, state: LBFGSState) -> LBFGSState:
@@ -117,7 +131,7 @@ class LBFGS(Solver):
             return state.gain * state.preconditioner.solve(problem, vector)
 
         direction = -state.pairs.solve(state.point.gradient, precondition)
-        state, direction = _refresh_if_slow(problem, state, direction)
+        state, direction = _refresh_if_it_pays(problem, state, direction)
         start, preconditioner = state.point, state.preconditioner
         line = problem.line(start.after(preconditioner.passes), direction)
         trial = line_search(line)
@@ -128,20 +142,30 @@ class LBFGS(Solver):
         # A model of the Hessian has the right size already.
         gain = jnp.where((gain > 0) & (gain < jnp.inf) & ~preconditioner.is_built, gain, 1)
         pairs = state.pairs.add(step, change)
-        decrease = -inner(start.gradient, step)
-        return LBFGSState(
-            point, pairs, preconditioner, gain, state.age + 1, state.built_at, decrease
+        slope = -inner(start.gradient, line.direction)
+        return state._replace(
+            point=point,
+            pairs=pairs,
+            gain=gain,
+            age=state.age + 1,
+            decrease=trial.length * slope,
+            slope=slope,
         )
 
 
-def _refresh_if_slow(
+def _refresh_if_it_pays(
     problem: Problem, state: LBFGSState, direction: Array
 ) -> tuple[LBFGSState, Array]:
     """The state and the direction, with a new preconditioner if that is likely to pay."""
     model = state.preconditioner.model
     stuck = is_stuck(problem, state.point, state.decrease)
-    due = state.age >= RESCALE_EVERY if model is None else _is_outdated(problem, model, state)
-    slow = -inner(state.point.gradient, direction) > _SLOW * state.decrease
+    if model is None:
+        due = state.age >= RESCALE_EVERY
+    else:
+        coming = -inner(state.point.gradient, direction)
+        latest = jnp.clip(jnp.nan_to_num(jnp.log(state.slope / coming)), -2, 20)
+        state = state._replace(pace=state.pace + (latest - state.pace) / (1 + state.age // 2))
+        due = _new_model_pays(problem, model, state, coming)
 
     def refresh(carry: tuple[LBFGSState, Array]) -> tuple[LBFGSState, Array]:
         state, direction = carry
@@ -155,14 +179,22 @@ def _refresh_if_slow(
         state = state._replace(point=point, pairs=pairs, preconditioner=preconditioner)
         return state._replace(age=jnp.int32(0), built_at=point.value), direction
 
-    return when(stuck | (slow & due), refresh, (state, direction))
+    return when(stuck | due, refresh, (state, direction))
 
 
-def _is_outdated(problem: Problem, model: HessianModel, state: LBFGSState) -> Array:
-    """Whether a new model would differ from the old, and the steps since have cost about as much."""
+def _new_model_pays(
+    problem: Problem, model: HessianModel, state: LBFGSState, coming: Array
+) -> Array:
+    """Whether to build, judged by the steps that it costs and the pace that it would gain."""
     price = model.cost(problem) / costs.gradient_step(problem)
+    pace, model_pace = jnp.maximum(state.pace, 1e-3), -log(model.rate(problem))
+    unit = problem.gap_unit(state.point.value)
+    saving = jnp.log(coming / pace / (_TYPICAL_GOAL * unit)) * (1 / pace - 1 / model_pace)
+    # The pace is only a guess. So build early if the saving is clear, and else once the slow
+    # steps have cost as much as a build, which at worst doubles the time.
+    wait = jnp.where(saving > 3 * price, price / 4, price)
     # The decrease is the squared change in the logits, weighted by the curvature that it changes.
-    moved = state.built_at - state.point.value > _MOVED * problem.gap_unit(state.point.value)
-    differs = moved | (state.preconditioner.builds == 0)
-    # A few rows with rare features can change their curvature unseen, hence the second term.
-    return (differs & (state.age >= price / 2)) | (state.age >= 3 * price + 2)
+    # If it is small, only a few rows with rare features can have changed.
+    moved = state.built_at - state.point.value > _MOVED * unit
+    wait = jnp.where(moved | (state.preconditioner.builds == 0), wait, 2 * price + 2)
+    return (pace < 0.8 * model_pace) & (state.age >= jnp.maximum(wait, 1))

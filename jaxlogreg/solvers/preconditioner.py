@@ -31,6 +31,9 @@ class HessianModel(Protocol):
     def cost(self, problem: Problem) -> float:
         """Of one `build`, in the units of `costs`."""
 
+    def rate(self, problem: Problem) -> float:
+        """The factor by which a step is expected to shrink the gap with a fresh model."""
+
     def survey(self, problem: Problem, point: Point, scaling: Scaling) -> tuple[Any, Point]:
         """What `build` needs, and is costly but changes slowly."""
 
