@@ -46,7 +46,11 @@ def compilations() -> int:
     import jaxlogreg as jl
 
     events: list[str] = []
-    jax.monitoring.register_event_duration_secs_listener(lambda name, _, **__: events.append(name))
+
+    def listen(event: str, duration_secs: float, **details: Any) -> None:
+        events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
     X, y = noise(900, 7)
     for l2, n in zip(np.logspace(-6, 1, 50), range(800, 900, 2), strict=True):
         jl.fit(X, y, l2=l2)

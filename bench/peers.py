@@ -43,7 +43,7 @@ def python_of(environment: str | None, folder: Path) -> Path:
     if not record.exists() or record.read_text() != wanted:
         tqdm.write(f"Installing {environment} in {home}", sys.stderr)
         venv.create(home, with_pip=True, clear=True)
-        install = [python, "-m", "pip", "install", *ENVIRONMENTS[environment]]
+        install = [str(python), "-m", "pip", "install", *ENVIRONMENTS[environment]]
         subprocess.run(install, check=True, capture_output=True, text=True)
         record.write_text(wanted)
     return python
@@ -55,6 +55,11 @@ def run_worker(command: list, cutoff: float, show: Callable[[str], Any]) -> dict
     pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with subprocess.Popen(list(map(str, command)), cwd=ROOT, **pipes) as worker:
         assert worker.stdout is not None
+
+        def stop() -> None:
+            overran.set()
+            worker.kill()
+
         try:
             for line in worker.stdout:
                 if not line.startswith(MARK):
@@ -69,9 +74,7 @@ def run_worker(command: list, cutoff: float, show: Callable[[str], Any]) -> dict
                 if event == "begin" and cutoff > 0.1:  # Else this would disturb the timing.
                     show(f"tol {message['tol']}")
                 if event == "begin":
-                    timer = threading.Timer(
-                        cutoff + GRACE_SECONDS, lambda: (overran.set(), worker.kill())
-                    )
+                    timer = threading.Timer(cutoff + GRACE_SECONDS, stop)
                     timer.start()
         finally:
             if timer is not None:
@@ -89,7 +92,8 @@ def race(name: str, data: Data, options: argparse.Namespace) -> dict[str, Any]:
     y = np.unique(labels, return_inverse=True)[1].ravel()
     optimum = objective(X, y, (best.weights, best.bias))
     peers = [peer for peer in options.peers if CONTENDERS[peer].softmax or y.max() == 1]
-    results, cutoff = {}, options.max_seconds
+    results: dict[str, dict[str, Any]] = {}
+    cutoff = options.max_seconds
     with (
         tempfile.TemporaryDirectory() as folder,
         tqdm([OURS, *peers], name, unit="contender") as bar,
@@ -115,9 +119,7 @@ def race(name: str, data: Data, options: argparse.Namespace) -> dict[str, Any]:
                 GAP[X.dtype],
                 cutoff,
             ]
-            results[contender] = run_worker(
-                command, cutoff, lambda text, at=contender: bar.set_postfix_str(f"{at}, {text}")
-            )
+            results[contender] = run_worker(command, cutoff, partial(_show, bar, contender))
             if contender != OURS:
                 cutoff = min(cutoff, SLOWER * results[contender].get("seconds", np.inf))
     return {
@@ -127,6 +129,10 @@ def race(name: str, data: Data, options: argparse.Namespace) -> dict[str, Any]:
         "optimum": optimum,
         "results": results,
     }
+
+
+def _show(bar: Any, contender: str, text: str) -> None:
+    bar.set_postfix_str(f"{contender}, {text}")
 
 
 def choose(options: argparse.Namespace) -> tuple[dict[str, Callable[[], Data]], dict[str, str]]:

@@ -6,18 +6,27 @@ python -m bench.worker CONTENDER FOLDER OPTIMUM GAP CUTOFF_SECONDS
 import json
 import sys
 import warnings
+from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
 from statistics import median
 from time import perf_counter
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bench.contenders import CONTENDERS, OURS, Contender, Fit
 
 TOLERANCES = [factor * 10.0**-power for power in range(1, 14) for factor in (1, 0.3)]
+# Some libraries' tolerances grow with the rows, so that even 0.1 may be far too tight.
+LOOSER = [factor * 10.0**power for power in range(7) for factor in (0.3, 1)]
 MARK = "report: "
+
+
+class Attempt(NamedTuple):
+    tol: float
+    seconds: float
+    gap: float
 
 
 def objective(X: np.ndarray, y: np.ndarray, fit: Fit) -> float:
@@ -68,19 +77,30 @@ def main(name: str, folder: Path, optimum: float, gap: float, cutoff: float) -> 
     else:  # Imports and other one-off costs.
         timed(contender, *_one_row_of_each_class(X, y), 0.1)
 
-    for tol in TOLERANCES:
+    def attempt(tol: float) -> Attempt:
         seconds, fit = timed(contender, X, y, tol)
-        value = objective(X, y, fit)
-        if value - optimum <= gap * value:
-            seconds = typical_time(contender, X, y, tol, seconds)
-            return report(
-                event="result", seconds=seconds, tol=tol, gap=1 - optimum / value, **facts
-            )
+        return Attempt(tol, seconds, 1 - optimum / objective(X, y, fit))
+
+    for tol in TOLERANCES:
+        _, seconds, reached = last = attempt(tol)
+        if reached <= gap:
+            best = _loosened(last, attempt, gap) if tol == TOLERANCES[0] else last
+            seconds = typical_time(contender, X, y, best.tol, best.seconds)
+            return report(event="result", seconds=seconds, tol=best.tol, gap=best.gap, **facts)
         if cutoff < seconds < 1:  # One short call is too noisy to drop a peer on.
             seconds = min(timed(contender, X, y, tol)[0] for _ in range(3))
         if seconds > cutoff:  # A tighter tolerance could only be slower.
             return report(event="result", note=f"over {cutoff:.3g} s", **facts)
-    return report(event="result", note=f"stops at a gap of {1 - optimum / value:.0e}", **facts)
+    return report(event="result", note=f"stops at a gap of {reached:.0e}", **facts)
+
+
+def _loosened(best: Attempt, attempt: Callable[[float], Attempt], gap: float) -> Attempt:
+    for tol in LOOSER:
+        looser = attempt(tol)
+        if not looser.gap <= gap:
+            break
+        best = best if looser.gap == best.gap else looser
+    return best
 
 
 def _one_row_of_each_class(X: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -48,7 +48,7 @@ def titanic(path: Path) -> Data:
 
 def draw_labels(X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """From a model with normal weights, whose logits have mean -1 and standard deviation 2."""
-    logits = X @ rng.standard_normal(X.shape[1])
+    logits = X @ rng.standard_normal(size=(X.shape[1],))
     logits = 2 * (logits - logits.mean()) / logits.std() - 1
     return (rng.logistic(size=len(X)) < logits).astype(int)
 

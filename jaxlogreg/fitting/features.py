@@ -20,7 +20,7 @@ _FITS_FLOAT32 = (nw.Boolean, nw.Int8, nw.Int16, nw.UInt8, nw.UInt16, nw.Float32)
 class Features(NamedTuple):
     """X as the caller gave it. Nothing is copied before `matrix`."""
 
-    shape: tuple[int, int]
+    shape: tuple[int, ...]
     dtype: np.dtype
     """The narrowest float type that holds every column."""
     names: tuple | None

@@ -59,14 +59,21 @@ def solve(
                 jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError
             ):
                 outcome, log = run_from_host(driver, init, progress)
-                status, steps = Status(outcome.counts[0]), int(outcome.counts[1])
+                code, steps = outcome.counts.tolist()
+                status: Any = Status(code)
         if outcome is None:
             outcome, log = _run_traced(replace(driver, capacity=(max_steps + 1) * history), init)
             status, steps = outcome.counts
-        steps_taken = None if log is None else History(*log.measures.T, monitor=log.monitor)
         params = from_coefficients(outcome.coefficients)
         objective, gap, passes = outcome.measures
-        return Result(params, status, steps, objective, gap, passes, steps_taken)
+        return Result(
+            params, status, steps, objective, gap, passes, None if log is None else _history(log)
+        )
+
+
+def _history(log: Log) -> History:
+    objective, gradient_norm, passes, *batch_loss = log.measures.T
+    return History(objective, gradient_norm, passes, next(iter(batch_loss), None), log.monitor)
 
 
 def read_max_steps(solver: Any, max_steps: int | None) -> int:

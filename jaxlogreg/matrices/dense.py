@@ -99,7 +99,7 @@ class Dense(Matrix):
             part = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=size)
             return start + size, same & ~((part(self.values) != row) & part(among)[:, None]).any(0)
 
-        first = np.int32(0), np.ones(d, bool)
+        first: tuple = np.int32(0), np.ones(d, bool)
         if size == n:
             row = lax.dynamic_index_in_dim(self.values, among.argmax(), keepdims=False)
             return compare(first)[1], row
@@ -110,7 +110,7 @@ class Dense(Matrix):
         first = first[0], ~((self.take(spread).values != row) & among[spread, None]).any(0)
         return lax.while_loop(lambda c: (c[0] < n) & c[1].any(), compare, first)[1], row
 
-    def take(self, rows: Array) -> "Dense":
+    def take(self, rows: Any) -> "Dense":
         return Dense(jnp.take(self.values, rows, axis=0, mode="clip"))
 
     def _block_rows(self, copies: int = 1, at_least: int = 8) -> int:

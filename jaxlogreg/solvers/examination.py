@@ -53,7 +53,7 @@ class Finding(NamedTuple):
     certificate: Certificate
     excess: Array
     """How many times too large the gap seems to be. At most 1 only if it is proved."""
-    separated: Array
+    separated: Array | np.bool_
 
 
 def examine(problem: Problem, point: Point, request: Request, self_certifying: bool) -> Finding:

@@ -14,7 +14,6 @@ from jaxlogreg.solvers.preconditioner import HessianModel
 from jaxlogreg.solvers.problem import Point, Problem
 from jaxlogreg.solvers.sampling import importance_sample
 
-
 # Even an exact model goes stale as the curvature moves.
 _BEST_RATE = 0.02
 

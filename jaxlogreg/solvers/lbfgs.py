@@ -34,32 +34,32 @@ class Pairs(NamedTuple):
     changes: Array
     products: Array
     """s·y"""
-    count: Array
+    added: Array
 
     def add(self, step: Array, change: Array) -> "Pairs":
         product = inner(step, change)
-        slot = self.count % len(self.products)
+        slot = self.added % len(self.products)
         return Pairs(
             self.steps.at[slot].set(step),
             self.changes.at[slot].set(change),
             self.products.at[slot].set(product),
             # Only rounding makes s·y ≤ 0 on a convex problem, and then the past is no guide.
-            jnp.where(product > 0, self.count + 1, 0),
+            jnp.where(product > 0, self.added + 1, 0),
         )
 
     def solve(self, gradient: Array, precondition: Callable[[Array], Array]) -> Array:
         """The two-loop recursion: the BFGS inverse Hessian times the gradient."""
         memory = len(self.products)
-        held = jnp.minimum(self.count, memory)
+        held = jnp.minimum(self.added, memory)
 
         def newest_first(age: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
             vector, alphas = carry
-            slot = (self.count - 1 - age) % memory
+            slot = (self.added - 1 - age) % memory
             alpha = inner(self.steps[slot], vector) / self.products[slot]
             return vector - alpha * self.changes[slot], alphas.at[slot].set(alpha)
 
         def oldest_first(index: Array, vector: Array) -> Array:
-            slot = (self.count - held + index) % memory
+            slot = (self.added - held + index) % memory
             beta = inner(self.changes[slot], vector) / self.products[slot]
             return vector + (alphas[slot] - beta) * self.steps[slot]
 
@@ -174,7 +174,7 @@ def _refresh_if_it_pays(
         preconditioner, point = state.preconditioner.refreshed(problem, point, thoroughly=stuck)
         # The pairs know more than new column scales do, but less than a new model.
         forget = stuck | (model is not None)
-        pairs = state.pairs._replace(count=jnp.where(forget, 0, state.pairs.count))
+        pairs = state.pairs._replace(added=jnp.where(forget, 0, state.pairs.added))
         direction = jnp.where(forget, -preconditioner.solve(problem, point.gradient), direction)
         state = state._replace(point=point, pairs=pairs, preconditioner=preconditioner)
         return state._replace(age=jnp.int32(0), built_at=point.value), direction

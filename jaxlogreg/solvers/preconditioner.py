@@ -67,13 +67,14 @@ class Preconditioner:
     def unbuilt(
         cls, problem: Problem, point: Point, scaling: Scaling, model: HessianModel | None
     ) -> "Preconditioner":
-        survey = built = None
+        survey: Any = None
+        built: Any = None
         # A compiled loop needs room for the model from the start.
         if model is not None and not problem.matrix.on_host:
             survey, _ = jax.eval_shape(model.survey, problem, point, scaling)
             built, _ = jax.eval_shape(model.build, problem, point, survey)
-        room = jax.tree.map(jnp.zeros_like, (survey, built))
-        return cls(scaling, *room, jnp.int32(0), jnp.array(False), model)
+        survey, built = jax.tree.map(jnp.zeros_like, (survey, built))
+        return cls(scaling, survey, built, jnp.int32(0), jnp.array(False), model)
 
     def refreshed(
         self, problem: Problem, point: Point, thoroughly: Array | bool = False

@@ -32,7 +32,7 @@ class Point(NamedTuple):
     gradient: Array
     passes: Array
     """Passes over X made on the way here. Each operation hands on a point with its own added."""
-    logits: Array
+    logits: Any
     """The problem's own note of the rows. Solvers do not read it."""
 
     @property

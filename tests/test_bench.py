@@ -1,0 +1,105 @@
+import json
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxlogreg as jl
+from bench import conditioning, peers, report, workloads
+from bench.worker import objective
+from tests.reference import Reference, make_data
+
+
+@pytest.fixture
+def no_installs(monkeypatch):
+    """scikit-learn is at hand, so its environment is this one."""
+    monkeypatch.setattr(peers, "python_of", lambda environment, folder: sys.executable)
+    monkeypatch.delenv("JAXLOGREG_DATA", raising=False)
+
+
+def test_race_on_own_data(no_installs, tmp_path, capsys):
+    X, y = make_data(200, 3)
+    path = tmp_path / "a|b $x$.csv"
+    pd.DataFrame(X).assign(won=np.array(["no", "yes"])[y]).to_csv(path, index=False)
+    peer = "scikit-learn newton-cholesky"
+    options = ["--label", "won", "--workloads", "bank", "--peers", peer, "--out", str(tmp_path)]
+    peers.main(["--own", str(path), *options])
+
+    saved = json.loads((tmp_path / "peers.json").read_text())
+    race, reference = saved["races"][str(path)], Reference(X, y, l2=1 / 200)
+    assert_allclose(race["optimum"], reference.value(reference.optimum()), 1e-12)
+    assert all(race["results"][name]["gap"] <= 1e-6 for name in ("jaxlogreg", peer))
+    assert "bank-full.csv.gz" in saved["left_out"]["bank"]
+    printed = capsys.readouterr().out
+    assert r"a\|b $x$.csv" in printed
+    assert "Left out" in printed
+    assert (tmp_path / "peers.png").read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a;y\n1;0\n2;1\n", "needs commas"),
+        ("a,y\nred,0\nblue,1\n", r"not numbers: \['a'\]"),
+        ("a,y\n,0\n2,1\n", r"empty cells in \['a'\]"),
+        ("a,y\n1,5,0\n2,5,1\n", "more fields than its header"),
+    ],
+)
+def test_unusable_tables_are_explained(tmp_path, text, message):
+    (tmp_path / "table.csv").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        workloads.own_table(tmp_path / "table.csv", "y")
+
+
+def test_a_worker_that_overruns_or_fails_is_reported(monkeypatch):
+    monkeypatch.setattr(peers, "GRACE_SECONDS", 0)
+    hang = (
+        "from bench.worker import report; import time; report(event='begin', tol=1); time.sleep(60)"
+    )
+    assert peers.run_worker([sys.executable, "-c", hang], 0.05, print) == {"note": "over 0.05 s"}
+    assert "division by zero" in peers.run_worker([sys.executable, "-c", "1/0"], 1, print)["note"]
+
+
+def test_ratio_is_against_the_fastest_peer():
+    results = {
+        "jaxlogreg": {"seconds": 1},
+        "a": {"seconds": 9},
+        "b": {"seconds": 4},
+        "c": {"note": "x"},
+    }
+    assert "4.0x" in report.table({"w": {"shape": (1, 1), "results": results}}, {})
+
+
+def test_conditioning_race(tmp_path):
+    X, _ = conditioning.conditioned(20_000, 5, 1e3)
+    assert_allclose(np.linalg.cond(np.cov(X.T)), 1e3, 0.1)
+    sizes = ["--rows", "500", "--conditions", "1", "1000", "--features", "50"]
+    conditioning.main([*sizes, "--out", str(tmp_path)])
+    easy, hard = json.loads((tmp_path / "conditioning.json").read_text())[
+        "Condition number"
+    ].values()
+    assert hard["Newton"]["passes"] == easy["Newton"]["passes"]
+    assert hard["Gradient descent"]["passes"] > 10 * easy["Gradient descent"]["passes"]
+
+
+@pytest.mark.parametrize(
+    ("name", "shape", "optimum"),
+    [
+        ("titanic", (891, 7), 0.44971742),
+        ("bank", (45_211, 42), 0.23866384),
+        ("mnist-odd", (60_000, 784), 0.24983396),
+        ("mnist", (60_000, 784), 0.232118),
+    ],
+)
+def test_public_workloads_reach_the_optimum_that_scikit_learn_finds(
+    data_file, name, shape, optimum
+):
+    load, files, _ = workloads.WORKLOADS[name]
+    X, y = load(*map(data_file, files))
+    result = jl.fit(X, y, l2=1 / len(y))
+    assert X.shape == shape
+    assert result.passes < 80
+    value = objective(X, y, (result.params.weights, result.params.bias))
+    assert_allclose(value, optimum, 1e-5 if name == "mnist" else 2e-8)
