@@ -53,6 +53,29 @@ class Dense(Matrix):
         # Without the barrier, XLA would move the transpose onto X.
         return lax.optimization_barrier(exact_einsum("nk,nd->kd", row_weights, self.values)).T
 
+    def round_trip(
+        self, weights: Array, respond: Callable[..., tuple], row_weights: Array, per_row: Any
+    ) -> tuple[Array, Array, Any]:
+        n, size = self.shape[0], self._block_rows()
+        # Block by block, the second product finds X in the cache and no temporary is n long.
+        if n < 8 * size or jax.default_backend() != "cpu":
+            return super().round_trip(weights, respond, row_weights, per_row)
+
+        def block_trip(index: Any) -> tuple:
+            start, unseen = _block(index, size, n)
+            part = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=size)
+            block, rows = Dense(part(self.values)), jax.tree.map(part, per_row)
+            return Matrix.round_trip(block, weights, respond, part(row_weights) * unseen, rows)
+
+        def add(index: Array, carry: tuple) -> tuple:
+            column_sums, kept, sums = block_trip(index)
+            kept = lax.dynamic_update_slice_in_dim(carry[1], kept, index * size, 0)
+            return carry[0] + column_sums, kept, jax.tree.map(jnp.add, carry[2], sums)
+
+        column_sums, _, sums = jax.tree.map(jnp.zeros_like, jax.eval_shape(block_trip, 0))
+        kept = jnp.zeros((n, weights.shape[1]), self.dtype)
+        return lax.fori_loop(0, -(-n // size), add, (column_sums, kept, sums))
+
     def column_squares(self, row_weights: Array, center: Array) -> Array:
         def squares(block: Array, weights: Array) -> Array:
             return Dense((block - center) ** 2).column_sums(weights)

@@ -1,6 +1,7 @@
 """What the solvers need of X, however it is stored."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
@@ -60,6 +61,18 @@ class Matrix(ABC):
         """X·W + b + offset, from W over b as one (d + 1, K) matrix."""
         values = self.times(coefficients[:-1]) + coefficients[-1]
         return values if offset is None else values + offset
+
+    def round_trip(
+        self, weights: Array, respond: Callable[..., tuple], row_weights: Array, per_row: Any
+    ) -> tuple[Array, Array, Any]:
+        """X·W, then Xᵀ·R for an R that depends on it row by row. Two products, perhaps one read.
+
+        `respond(X·W, row_weights, per_row)` may be called on any block of rows. It returns R, an
+        array of the same shape to keep, and sums that rows of weight 0 do not change. The
+        result is Xᵀ·R, the kept array and the sums.
+        """
+        response, kept, sums = respond(self.times(weights), row_weights, per_row)
+        return self.column_sums(response), kept, sums
 
     def column_moments(self, row_weights: Array) -> tuple[Array, Array]:
         """Each column's mean and variance, for row weights (n,)."""

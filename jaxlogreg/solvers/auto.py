@@ -58,7 +58,10 @@ class Auto(Solver):
         state = LBFGS().state_at(point, preconditioner)
         # This model cannot move a column that the pilot missed. Being stuck replaces it at once.
         missed = (problem.facts.varies & ~pilot.facts.varies).any()
-        return state._replace(decrease=jnp.where(missed, 0, state.decrease))
+        state = state._replace(decrease=jnp.where(missed, 0, state.decrease))
+        # With hundreds of rows per coefficient, the model gets a step's length right too.
+        precise = not model.per_logit and rows >= 200 * problem.hessian_shape[1]
+        return state._replace(is_sure=jnp.array(True)) if precise else state
 
 
 def is_small(problem: Problem) -> bool:
@@ -69,7 +72,7 @@ def _pilot_rows(problem: Problem) -> int:
     """As many as six Newton steps can read in the time of one full step, within limits."""
     n = problem.matrix.shape[0]
     per_row = costs.newton_step(problem) / n
-    return min(n // 12, 2**16, int(costs.gradient_step(problem) / per_row / 6))
+    return min(n // 12, 2**15, int(costs.gradient_step(problem) / per_row / 6))
 
 
 def _pilot(problem: Problem, params: Params, size: int) -> tuple[Problem, Scaling]:

@@ -95,7 +95,7 @@ def _quick_bounds(problem: Problem) -> list[int | None]:
     if costs.newton_step(problem) <= costs.SMALL:
         return []
     n = problem.matrix.shape[0]
-    rows = max(4096, 16 * problem.hessian_shape[1], n // 32)
+    rows = max(4096, 16 * problem.hessian_shape[1], n // 64)
     steps = costs.hessian(problem, rows) / costs.gradient_step(problem)
     if 2 * rows > n or steps > 10:
         return [None]

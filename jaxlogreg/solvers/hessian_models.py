@@ -55,7 +55,7 @@ class Sampled:
         """Four rows per coefficient, or more if they cost little beside a step."""
         blocks, size = self._shape(problem)
         affordable = int(costs.gradient_step(problem) / costs.hessian_row(blocks, size) / 4)
-        return min(problem.matrix.shape[0], max(2048, 4 * size, affordable))
+        return min(problem.matrix.shape[0], max(2048, 4 * size, min(affordable, 2**16)))
 
     def _shape(self, problem: Problem) -> tuple[int, int]:
         return problem.shape[::-1] if self.per_logit else problem.hessian_shape

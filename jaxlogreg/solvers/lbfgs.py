@@ -11,14 +11,14 @@ from jax import Array, lax
 from jaxlogreg.model.params import Params
 from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.control import when
-from jaxlogreg.solvers.line_search import is_stuck, line_search
+from jaxlogreg.solvers.line_search import is_acceptable, is_stuck, line_search
 from jaxlogreg.solvers.preconditioner import (
     RESCALE_EVERY,
     HessianModel,
     Preconditioner,
     column_scaling,
 )
-from jaxlogreg.solvers.problem import Point, Problem, inner
+from jaxlogreg.solvers.problem import Point, Problem, finite_or_zero, inner
 from jaxlogreg.solvers.solver import Solver, require_count
 
 # The share of the objective that must have gone for the curvature to count as changed.
@@ -83,6 +83,8 @@ class LBFGSState(NamedTuple):
     """-g·Δ of its direction."""
     pace: Array
     """The log of the factor by which that falls in a step, averaged over the latest."""
+    is_sure: Array | None = None
+    """Whether to try the whole step before any search. None if that is never worth it."""
 
     @property
     def params(self) -> Params:
@@ -132,25 +134,47 @@ class LBFGS(Solver):
 
         direction = -state.pairs.solve(state.point.gradient, precondition)
         state, direction = _refresh_if_it_pays(problem, state, direction)
+        direction = finite_or_zero(direction)
         start, preconditioner = state.point, state.preconditioner
-        line = problem.line(start.after(preconditioner.passes), direction)
-        trial = line_search(line)
-        point = line.move(trial)
+        point, length = _descend(
+            problem, start.after(preconditioner.passes), direction, state.is_sure
+        )
 
-        step, change = trial.length * line.direction, point.gradient - start.gradient
+        step, change = length * direction, point.gradient - start.gradient
         gain = inner(step, change) / inner(change, problem.solve(preconditioner.scaling, change))
         # A model of the Hessian has the right size already.
         gain = jnp.where((gain > 0) & (gain < jnp.inf) & ~preconditioner.is_built, gain, 1)
-        pairs = state.pairs.add(step, change)
-        slope = -inner(start.gradient, line.direction)
+        slope = -inner(start.gradient, direction)
         return state._replace(
             point=point,
-            pairs=pairs,
+            pairs=state.pairs.add(step, change),
             gain=gain,
             age=state.age + 1,
-            decrease=trial.length * slope,
+            decrease=length * slope,
             slope=slope,
+            is_sure=state.is_sure
+            if state.is_sure is None
+            else preconditioner.is_built & (length == 1),
         )
+
+
+def _descend(
+    problem: Problem, start: Point, direction: Array, is_sure: Array | None
+) -> tuple[Point, Array]:
+    """The next point, and the length of the step there."""
+
+    def search(carry: tuple) -> tuple[Point, Array]:
+        line = problem.line(start._replace(passes=carry[0].passes), direction)
+        trial = line_search(line)
+        return line.move(trial), trial.length
+
+    if is_sure is None:
+        return search((start,))
+    # Without a line search between them, a step's two products can share one reading of X.
+    point = when(is_sure, lambda old: problem.evaluate(old.coefficients + direction, old), start)
+    slopes = inner(start.gradient, direction), inner(point.gradient, direction)
+    accepted = is_sure & is_acceptable(problem, start, slopes[0], point.value, slopes[1])
+    return when(~accepted, search, (point, jnp.ones_like(start.value)))
 
 
 def _refresh_if_it_pays(

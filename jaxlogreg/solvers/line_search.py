@@ -16,21 +16,15 @@ def line_search(line: Line) -> Trial:
     keep their digits after differences of the objective have rounded away. If nothing
     descends, the length is 0.
     """
-    start, eps = line.start, line.problem.eps
+    start = line.start
     first_slope = inner(start.gradient, line.direction)
-    unit = line.problem.gap_unit(start.value)
-
-    # Such a slope is rounding, and the solver's own length is the best guess there is.
-    noise = is_stuck(line.problem, start, jnp.abs(first_slope))
 
     def narrow(carry: tuple[Array, Trial]) -> tuple[Array, Trial]:
         length, low, low_slope, high, high_slope, reach, _ = carry[0]
         trial = line.at(length)
-        no_rise = trial.value <= start.value + 16 * eps * unit
-        flat = jnp.abs(trial.slope) <= _FLAT_ENOUGH * jnp.abs(first_slope)
-        # On a convex line, a negative slope proves a descent.
-        descending = (trial.slope < 0) & jnp.isfinite(trial.value)
-        done = ((flat | noise) & (no_rise | descending)) | (length == low)
+        descending = _descends(trial.value, trial.slope)
+        done = is_acceptable(line.problem, start, first_slope, trial.value, trial.slope)
+        done |= length == low
 
         # The secant runs to the other end of the bracket, or to the last trial while it is open.
         to_high = descending & jnp.isfinite(high)
@@ -49,6 +43,22 @@ def line_search(line: Line) -> Trial:
 
     bracket = jnp.stack([1, 0, first_slope, jnp.inf, jnp.inf, 1, 0], dtype=first_slope.dtype)
     return lax.while_loop(lambda carry: carry[0][-1] == 0, narrow, (bracket, line.untried()))[1]
+
+
+def is_acceptable(
+    problem: Problem, start: Point, first_slope: Array, value: Array, slope: Array
+) -> Array:
+    """Whether a trial with this objective and slope ends the search."""
+    flat = jnp.abs(slope) <= _FLAT_ENOUGH * jnp.abs(first_slope)
+    # Such a slope is rounding, and the solver's own length is the best guess there is.
+    noise = is_stuck(problem, start, jnp.abs(first_slope))
+    no_rise = value <= start.value + 16 * problem.eps * problem.gap_unit(start.value)
+    return (flat | noise) & (no_rise | _descends(value, slope))
+
+
+def _descends(value: Array, slope: Array) -> Array:
+    """On a convex line, a negative slope proves that the objective has fallen."""
+    return (slope < 0) & jnp.isfinite(value)
 
 
 def _safeguarded(secant: Array, low: Array, high: Array, reach: Array) -> Array:

@@ -20,6 +20,11 @@ def inner(a: Array, b: Array) -> Array:
     return (a * b).sum()
 
 
+def finite_or_zero(direction: Array) -> Array:
+    """A direction that has overflowed leads nowhere."""
+    return jnp.where(jnp.isfinite(direction).all(), direction, 0)
+
+
 class Point(NamedTuple):
     """Coefficients, with the objective and its gradient there.
 
@@ -180,13 +185,24 @@ class Problem:
         """The point at these parameters or coefficients. Two passes, counted on from `after`."""
         coefficients = to_coefficients(where) if isinstance(where, Params) else where
         passes = jnp.full((), 2, self.dtype) if after is None else after.passes + 2
-        logits = self.logits(coefficients)
-        gradient = self.pull_back(self.residuals(logits)) + self.l2_times(coefficients)
-        return Point(coefficients, self.value_at(coefficients, logits), gradient, passes, logits)
+
+        def respond(products: Array, weights: Array, rows: tuple) -> tuple:
+            block = replace(self, weights=weights, targets=rows[0], offset=rows[1])
+            logits = products + coefficients[-1:]
+            logits = logits if block.offset is None else logits + block.offset
+            residuals = block.residuals(logits)
+            return residuals, logits, (block.loss_at(logits), residuals.sum(0, keepdims=True))
+
+        slopes, logits, (loss, bias_slope) = self.matrix.round_trip(
+            coefficients[:-1], respond, self.weights, (self.targets, self.offset)
+        )
+        gradient = jnp.concatenate([slopes, bias_slope * self.fit_intercept])
+        value = loss + half_squares(coefficients[:-1], self.l2)
+        return Point(coefficients, value, gradient + self.l2_times(coefficients), passes, logits)
 
     def line(self, point: Point, direction: Array) -> Line:
         """The objective along a direction. One pass."""
-        direction = jnp.where(jnp.isfinite(direction).all(), direction, 0)
+        direction = finite_or_zero(direction)
         return Line(self, point.after(1), direction, self.matrix.affine(direction))
 
     def hessian_product(self, point: Point, vector: Array) -> tuple[Array, Point]:
@@ -274,9 +290,11 @@ class Problem:
         curvatures = self.family.curvatures(point.logits, self.targets)
         return self.weights[:, None] * jnp.maximum(curvatures, floor)
 
+    def loss_at(self, logits: Array) -> Array:
+        return inner(self.weights, self.family.losses(logits, self.targets))
+
     def value_at(self, coefficients: Array, logits: Array) -> Array:
-        losses = self.family.losses(logits, self.targets)
-        return inner(self.weights, losses) + half_squares(coefficients[:-1], self.l2)
+        return self.loss_at(logits) + half_squares(coefficients[:-1], self.l2)
 
     def residuals(self, logits: Array) -> Array:
         """The weighted gradients of the rows' losses, (n, K)."""
