@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 matplotlib.use("agg")
+jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 

@@ -155,7 +155,7 @@ def _standardized(problem: Problem, start: Array) -> tuple[Problem, Array]:
     if not problem.fit_intercept:  # No bias can absorb a shift.
         center, variances = 0 * center, variances + center**2
     scale = jnp.where(variances > 0, jax.lax.rsqrt(variances), 1)
-    matrix = Dense((problem.matrix.values - center) * scale)
+    matrix = Dense((problem.matrix.values - center[None]) * scale[None])
     start = Scaling(center, jnp.append(scale, 1)[:, None]).local_step(start)
     return replace(
         problem, matrix=matrix, l2=problem.l2 * scale**2, summary=None

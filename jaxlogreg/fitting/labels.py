@@ -60,7 +60,7 @@ def match_classes(labels: Any, classes: Classes, checks: Checks) -> Any:
     """Each row's index in `classes`. Traced labels cannot be text, so they are then indices."""
     if isinstance(labels, jax.core.Tracer):
         known = np.asarray(classes) if are_numbers(classes) else np.arange(len(classes))
-        matches = labels[:, None] == known
+        matches = labels[:, None] == known[None]
         checks.require(matches.any(1), str)
         return jax.lax.argmax(matches, 1, np.int32)
     found, indices = find_classes(labels)

@@ -59,8 +59,15 @@ def predict(params: Params, X: Any, threshold: Any = None, offset: Any = None) -
         Checks().require(
             (threshold >= 0) & (threshold <= 1), lambda _: "threshold must be between 0 and 1."
         )
+        if threshold.shape not in ((), probabilities.shape[1:]):
+            raise ValueError("threshold must be one number or, for multilabel, one per label.")
         with precision(probabilities.dtype):
-            indices = (probabilities >= threshold.astype(probabilities.dtype)).astype(np.int32)
+            indices = (
+                probabilities
+                >= threshold.astype(probabilities.dtype).reshape(
+                    (1,) * threshold.ndim + threshold.shape
+                )
+            ).astype(np.int32)
     elif family.probabilities is None:
         raise ValueError("A row loss does not say how to predict. Use logits instead.")
     else:

@@ -34,7 +34,7 @@ def weigh_rows(
         row_factors = namespace(factors, targets.values).asarray(factors)[targets.values]
     else:
         # A soft target is a row of each class, weighted by its probability.
-        masses = _class_probabilities(targets) * factors
+        masses = _class_probabilities(targets) * factors[None]
         row_factors = masses.sum(1)
         tilted = masses / namespace(masses).where(row_factors > 0, row_factors, 1)[:, None]
         targets = targets._replace(values=tilted[:, 1] if targets.family is BINARY else tilted)
@@ -111,7 +111,7 @@ def _class_totals(targets: Targets, weights: Any) -> Any:
         return np.array([len(targets.values) - positives, positives])
     if namespace(targets.values, weights) is np:
         return np.bincount(targets.values, weights, minlength=count)
-    return _total(targets.values[:, None] == np.arange(count, dtype=np.int32), weights)
+    return _total(targets.values[:, None] == np.arange(count, dtype=np.int32)[None], weights)
 
 
 def _total(columns: Any, weights: Any) -> Any:

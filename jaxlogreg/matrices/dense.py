@@ -78,7 +78,7 @@ class Dense(Matrix):
 
     def column_squares(self, row_weights: Array, center: Array) -> Array:
         def squares(block: Array, weights: Array) -> Array:
-            return Dense((block - center) ** 2).column_sums(weights)
+            return Dense((block - center[None]) ** 2).column_sums(weights)
 
         return self._sum_blocks(squares, row_weights, self._block_rows())
 
@@ -87,7 +87,7 @@ class Dense(Matrix):
 
         def fill(index: Array, squares: Array) -> Array:
             block = lax.dynamic_slice_in_dim(self.values, index * size, size)
-            sums = (block - center) ** 2 @ column_weights
+            sums = (block - center[None]) ** 2 @ column_weights
             return lax.dynamic_update_slice_in_dim(squares, sums, index * size, 0)
 
         n = self.shape[0]
@@ -95,7 +95,7 @@ class Dense(Matrix):
 
     def gram(self, row_weights: Array, center: Array) -> Array:
         def products(block: Array, weights: Array) -> Array:
-            rows = jnp.pad(block - center, ((0, 0), (0, 1)), constant_values=1)
+            rows = jnp.pad(block - center[None], ((0, 0), (0, 1)), constant_values=1)
             return exact_einsum("ni,nkj->ikj", rows, weights[:, :, None] * rows[:, None, :])
 
         # With fewer rows, adding up the blocks would cost as much as multiplying them.
@@ -109,7 +109,9 @@ class Dense(Matrix):
         def add(index: Array, total: Array) -> Array:
             start, unseen = _block(index, size, d)
             part = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=size, axis=-1)
-            block = (part(self.values) - part(center)) * jnp.sqrt(part(column_weights) * unseen)
+            block = (part(self.values) - part(center)[None]) * jnp.sqrt(
+                part(column_weights) * unseen
+            )[None]
             return total + exact_einsum("nd,md->nm", block, block)
 
         return lax.fori_loop(0, -(-d // size), add, jnp.zeros((n, n), self.dtype))
@@ -120,7 +122,9 @@ class Dense(Matrix):
         def compare(carry: tuple) -> tuple:
             start, same = carry
             part = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=size)
-            return start + size, same & ~((part(self.values) != row) & part(among)[:, None]).any(0)
+            return start + size, same & ~(
+                (part(self.values) != row[None]) & part(among)[:, None]
+            ).any(0)
 
         first: tuple = np.int32(0), np.ones(d, bool)
         if size == n:
@@ -130,7 +134,7 @@ class Dense(Matrix):
         row = lax.dynamic_index_in_dim(self.values, index, keepdims=False)
         # Most columns vary in a few rows from all over, which spares the pass.
         spread = np.linspace(0, n - 1, min(size, 2048)).astype(np.int32)
-        first = first[0], ~((self.take(spread).values != row) & among[spread, None]).any(0)
+        first = first[0], ~((self.take(spread).values != row[None]) & among[spread, None]).any(0)
         return lax.while_loop(lambda c: (c[0] < n) & c[1].any(), compare, first)[1], row
 
     def take(self, rows: Any) -> "Dense":

@@ -59,7 +59,7 @@ class Matrix(ABC):
 
     def affine(self, coefficients: Array, offset: Array | None = None) -> Array:
         """X·W + b + offset, from W over b as one (d + 1, K) matrix."""
-        values = self.times(coefficients[:-1]) + coefficients[-1]
+        values = self.times(coefficients[:-1]) + coefficients[-1:]
         return values if offset is None else values + offset
 
     def round_trip(

@@ -68,11 +68,17 @@ def decrement_bound(line: Line, scaling: Scaling, ridge: Array | float) -> Array
         (line.direction == 0).all(), problem.movable * point.gradient, unexplained
     )
     explained = (jnp.abs(unexplained) <= 8 * problem.eps * jnp.sqrt(unit) * magnitude).all()
+    # Even so, a penalty fainter than the ridge may have that part left to gain, up to its value.
+    l2 = jnp.pad(problem.l2, (0, 1))[:, None]
+    faint = (l2 > 0) & (l2 < ridge * root_diagonal**2)
+    hidden = jnp.where(faint[None], jnp.stack([unexplained**2 / l2, l2 * point.coefficients**2]), 0)
+    rounding += hidden.sum((1, 2)).min() / 2
     decrement = jnp.abs(inner(point.gradient, line.direction))
     valid = explained & _is_gentle(problem, point.logits, line.logit_change)
     gap = jnp.where(valid, decrement + rounding, jnp.inf)
-    # An exact fit leaves nothing for the gap to be relative to, but needs no further proof.
-    return jnp.where(point.value == 0, 0, gap) if problem.family is GAUSSIAN else gap
+    # Squares cannot sum to less than 0, which is all the proof that an exact fit needs.
+    exact = (point.value <= problem.eps * problem.facts.null_value) & (problem.family is GAUSSIAN)
+    return jnp.where(exact, jnp.minimum(gap, point.value), gap)
 
 
 def sample_certificate(problem: Problem, point: Point, size: int) -> Certificate:
@@ -94,7 +100,9 @@ def penalty_certificate(problem: Problem, point: Point, target: Array) -> Certif
     def row_changes(bias_step: Array) -> Array:
         return problem.residual_changes(point.logits, bias_step)
 
-    diagonal = jnp.maximum(problem.curvatures(point).sum(0), jnp.finfo(problem.dtype).tiny)
+    diagonal = jnp.maximum(
+        problem.curvatures(point).sum(0, keepdims=True), jnp.finfo(problem.dtype).tiny
+    )
     least = problem.eps**0.5  # Eigenvalue of the bias's Hessian, scaled to a unit diagonal.
     bias = conjugate_gradient(
         lambda step: row_changes(step).sum(0, keepdims=True),

@@ -19,7 +19,7 @@ class Scaling(NamedTuple):
     """(d + 1, K): 1/√diagonal, or 0 for a coefficient that must not move."""
 
     def to_local(self, gradient: Array) -> Array:
-        return self.scale * (gradient - jnp.pad(self.center, (0, 1))[:, None] * gradient[-1])
+        return self.scale * (gradient - jnp.pad(self.center, (0, 1))[:, None] * gradient[-1:])
 
     def from_local(self, step: Array) -> Array:
         step = self.scale * step
@@ -37,7 +37,7 @@ class Scaling(NamedTuple):
     def times(self, step: Array) -> Array:
         """The inverse of `solve`."""
         product = self.root_diagonal * self.local_step(step)
-        return product + jnp.pad(self.center, (0, 1))[:, None] * product[-1]
+        return product + jnp.pad(self.center, (0, 1))[:, None] * product[-1:]
 
     @property
     def root_diagonal(self) -> Array:
@@ -47,7 +47,7 @@ class Scaling(NamedTuple):
     def magnitude(self) -> Array:
         """`root_diagonal` before centring, which is what rounding errors are relative to."""
         root = self.root_diagonal
-        return root + jnp.abs(jnp.pad(self.center, (0, 1)))[:, None] * root[-1]
+        return root + jnp.abs(jnp.pad(self.center, (0, 1)))[:, None] * root[-1:]
 
 
 def scaling_from(center: Array, diagonal: Array, movable: Array) -> Scaling:
@@ -92,12 +92,12 @@ def factorize(
     curvature the gradient is rounding too, so the step there stays small and changes nothing.
     """
     count, size, _ = blocks.shape
-    identity = jnp.eye(size, dtype=blocks.dtype)
-    penalty = jnp.tile(jnp.pad(l2, (0, 1)), size // len(movable))
+    identity = jnp.eye(size, dtype=blocks.dtype)[None]
+    penalty = jnp.tile(jnp.pad(l2, (0, 1)), (1, size // len(movable)))
     diagonal = jnp.diagonal(blocks, axis1=1, axis2=2) + penalty
     scaling = scaling_from(center, diagonal.reshape(-1, len(movable)).T, movable)
     scale = scaling.scale.T.reshape(count, size)
-    local = scale[:, :, None] * (blocks + identity * penalty) * scale[:, None, :]
+    local = scale[:, :, None] * (blocks + identity * penalty[None]) * scale[:, None, :]
 
     def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         ridge = 16 * carry[1]

@@ -16,6 +16,7 @@ from jaxlogreg.solvers.sampling import importance_sample
 
 # Even an exact model goes stale as the curvature moves.
 _BEST_RATE = 0.02
+_CLEAR_OF_ROUNDING = 10
 
 
 def _blockwise_rate(problem: Problem) -> float:
@@ -140,39 +141,42 @@ class RowSpace:
         return _blockwise_rate(problem) ** 0.5  # The root, since its steps make twice the passes.
 
     def survey(self, problem: Problem, point: Point, scaling: Scaling) -> tuple[_Kernel, Point]:
-        # The identity needs D > 0, so a free column gets a penalty too faint to matter.
-        faint = scaling.scale[:-1].max(1) ** 2 / problem.eps**0.5
-        inverse = jnp.where(problem.l2 > 0, 1 / problem.l2, faint) * problem.facts.varies
+        # The identity subtracts, so a penalty that is lost beside its column's curvature must be
+        # raised. A free column gets one too faint to matter.
+        least = _CLEAR_OF_ROUNDING * problem.eps * problem.shape[0]
+        least = jnp.where(problem.l2 > 0, least, max(least, problem.eps**0.5))
+        penalty = jnp.maximum(problem.l2, least * scaling.root_diagonal[:-1].max(1) ** 2)
+        inverse = jnp.where(problem.facts.varies & (penalty > 0), 1 / penalty, 0)
         return _Kernel(problem.matrix.kernel(inverse, scaling.center), inverse), point.after(1)
 
     def build(self, problem: Problem, point: Point, survey: _Kernel) -> tuple[_Woodbury, Point]:
         curvatures = problem.curvatures(point)
-        totals = jnp.maximum(curvatures.sum(0), jnp.finfo(problem.dtype).tiny)
+        totals = jnp.maximum(curvatures.sum(0, keepdims=True), jnp.finfo(problem.dtype).tiny)
         shares = curvatures / totals * problem.fit_intercept
 
         def factorize(roots: Array, share: Array) -> tuple[Array, Array]:
             means = exact_einsum("nm,m->n", survey.matrix, share)
-            centred = survey.matrix - means - means[:, None] + (means * share).sum()
-            inner = roots[:, None] * centred * roots
-            # The identity subtracts. Stiffen D until rounding cannot make the result indefinite.
+            centred = survey.matrix - means[None] - means[:, None] + (means * share).sum()
+            inner = roots[:, None] * centred * roots[None]
+            # In case the curvature has grown since the survey.
             size = (roots**2 * jnp.diagonal(survey.matrix)).sum()
-            stiffening = jnp.maximum(1, 30 * problem.eps * size)
+            stiffening = jnp.maximum(1, _CLEAR_OF_ROUNDING * problem.eps * size)
             identity = jnp.eye(len(roots), dtype=roots.dtype)
             return jnp.linalg.cholesky(identity + inner / stiffening), stiffening
 
         roots = jnp.sqrt(curvatures)
         factors, stiffening = lax.map(lambda pair: factorize(*pair), (roots.T, shares.T))
-        inverse = survey.inverse_penalty[:, None] / stiffening
+        inverse = survey.inverse_penalty[:, None] / stiffening[None]
         return _Woodbury(factors, roots, problem.matrix.column_sums(shares), inverse), point.after(
             1
         )
 
     def solve(self, problem: Problem, built: _Woodbury, gradient: Array) -> Array:
         factors, roots, centers, inverse = built
-        free = inverse * (gradient[:-1] - centers * gradient[-1])
-        rows = roots * (problem.matrix.times(free) - (centers * free).sum(0))
+        free = inverse * (gradient[:-1] - centers * gradient[-1:])
+        rows = roots * (problem.matrix.times(free) - (centers * free).sum(0)[None])
         rows = roots * cho_solve((factors, True), rows.T[:, :, None])[:, :, 0].T
-        weights = free - inverse * (problem.matrix.column_sums(rows) - centers * rows.sum(0))
+        weights = free - inverse * (problem.matrix.column_sums(rows) - centers * rows.sum(0)[None])
         totals = jnp.maximum((roots**2).sum(0), jnp.finfo(problem.dtype).tiny)
         bias = gradient[-1] / totals - (centers * weights).sum(0)
         return problem.centered(jnp.concatenate([weights, bias[None]]))

@@ -37,7 +37,7 @@ def summarize(
     logits = jnp.zeros((len(weights), width), matrix.dtype) if offset is None else offset
 
     def value(bias: Array) -> Array:
-        return (weights * family.losses(logits + bias, targets)).sum()
+        return (weights * family.losses(logits + bias[None], targets)).sum()
 
     bias = zero = jnp.zeros(width, matrix.dtype)
     if fit_intercept and targets.size == logits.size:
