@@ -13,6 +13,8 @@ def convergence(
     comparison: Comparison, x: Literal["steps", "passes", "seconds"] = "seconds", ax: Any = None
 ) -> Any:
     """Each solver's gap to the optimum against `x`, on logarithmic axes."""
+    if not isinstance(comparison, Comparison):
+        raise ValueError(f"Expected what compare returns, not {type(comparison).__name__}.")
     if x not in _X_LABELS:
         raise ValueError(f"x must be one of {list(_X_LABELS)}, not {x!r}.")
     ax = _axes(ax)

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlogreg.fitting.features import read_features
+from jaxlogreg.fitting.fit import inherit
 from jaxlogreg.fitting.precision import precision
 from jaxlogreg.fitting.problem import make_problem
 from jaxlogreg.fitting.solve import read_init, read_max_steps, read_tol, solve
@@ -94,7 +96,7 @@ def compare(
     coordinates: Literal["standardized", "raw"] = "standardized",
     tol: float | None = None,
     max_steps: int | None = None,
-    max_seconds: float = np.inf,
+    max_seconds: float | None = None,
     init: Params | None = None,
     **model: Any,
 ) -> Comparison:
@@ -119,6 +121,10 @@ def compare(
     if not isinstance(solvers, Mapping) or not solvers:
         raise ValueError('solvers must map names to solvers, as in {"Newton": Newton()}.')
     limits = {name: read_max_steps(solver, max_steps) for name, solver in solvers.items()}
+    if init is not None:
+        names = "family", "classes", "num_classes"
+        inherited = inherit(init, read_features(X), y, *map(model.get, names))
+        model |= dict(zip(names, inherited, strict=True))
     problem = make_problem(X, y, **model)
     goal = read_tol(tol, problem.dtype)
     with precision(problem.dtype):
@@ -133,7 +139,9 @@ def compare(
     with precision(problem.dtype):
         for name, solver in solvers.items():
             driver = Driver(problem, Driver.box(solver), Rule(goal, limits[name]), None, 0)  # type: ignore[arg-type]
-            curves[name] = _race(driver, start, judge, max_seconds)
+            curves[name] = _race(
+                driver, start, judge, np.inf if max_seconds is None else max_seconds
+            )
     return Comparison(curves, judge.optimum, float(goal), coordinates)
 
 

@@ -11,10 +11,11 @@ import numpy as np
 from jaxlogreg.fitting.checks import as_numbers
 from jaxlogreg.matrices.dense import Dense
 from jaxlogreg.matrices.host import upload
+from jaxlogreg.model.params import Params
 
 _SEARCH_CELLS = 2**20
 # Numbers in these narrow types are all exact in float32.
-_FITS_FLOAT32 = (nw.Boolean, nw.Int8, nw.Int16, nw.UInt8, nw.UInt16, nw.Float32)
+_FITS_FLOAT32 = {"Boolean", "Int8", "Int16", "UInt8", "UInt16", "Float16", "Float32"}
 
 
 class Features(NamedTuple):
@@ -70,6 +71,17 @@ def read_features(X: Any, names: tuple | None = None) -> Features:
     return features
 
 
+def column_names(y: Any) -> tuple | None:
+    """Of a data frame with several columns."""
+    names = tuple(y.columns) if hasattr(y, "columns") else ()
+    return names if len(names) > 1 else None
+
+
+def require_same_targets(params: Params, y: Any) -> None:
+    if params.target_names is not None and column_names(y) not in (None, params.target_names):
+        raise ValueError(f"y's columns must be the model's, in order: {list(params.target_names)}.")
+
+
 def _from_array(X: Any) -> Features:
     array = X if isinstance(X, jax.Array) and X.dtype.kind != "c" else as_numbers("X", X)
     if array.ndim != 2:
@@ -97,9 +109,9 @@ def _from_frame(X: Any, names: tuple | None) -> Features:
     if other := [n for n, kind in schema.items() if not (kind.is_numeric() or kind == nw.Boolean)]:
         raise ValueError(
             f"X has columns that are not numeric: {other}. Drop them, or encode them, "
-            "as with pandas.get_dummies."
+            "as with pandas.get_dummies. Make sparse columns dense."
         )
-    narrow = all(kind in _FITS_FLOAT32 for kind in schema.values())
+    narrow = all(str(kind) in _FITS_FLOAT32 for kind in schema.values())
     dtype = np.dtype(np.float32 if narrow else np.float64)
     native = frame.to_native()
 

@@ -10,7 +10,8 @@ import jax
 import numpy as np
 
 from jaxlogreg.fitting.checks import Checks, require_same_index
-from jaxlogreg.fitting.features import Features, read_features
+from jaxlogreg.fitting.features import Features, column_names, read_features, require_same_targets
+from jaxlogreg.fitting.labels import MonitoredClasses
 from jaxlogreg.fitting.precision import has_jax_array, precision
 from jaxlogreg.fitting.problem import build_problem, read_fit_targets, read_strength
 from jaxlogreg.fitting.result import Result
@@ -105,7 +106,7 @@ def fit(
     require_same_index(X=X, y=y, sample_weight=sample_weight, offset=offset)
     _refuse_l1(l1, features)
     if init is not None:
-        family, classes, num_classes = _inherit(init, features, family, classes, num_classes)
+        family, classes, num_classes = inherit(init, features, y, family, classes, num_classes)
     with precision(features.dtype):
         targets = read_fit_targets(features, y, family, classes, num_classes, checks)
         problem = build_problem(
@@ -123,6 +124,7 @@ def fit(
             targets.family.name if isinstance(family, str | None) else family,
             targets.classes,
             features.names,
+            column_names(y),
             offset is not None,
         )
         result = solve(
@@ -154,6 +156,7 @@ class _Description:
     family: FamilyLike
     classes: Any
     feature_names: tuple | None
+    target_names: tuple | None
     needs_offset: bool
 
     def __call__(self, bare: Params) -> Params:
@@ -168,7 +171,10 @@ class _Monitor:
     describe: _Description
 
     def __call__(self, bare: Params) -> Any:
-        return self.function(self.describe(bare))
+        params = self.describe(bare)
+        return self.function(
+            replace(params, classes=params.classes and MonitoredClasses(params.classes))
+        )
 
 
 def _refuse_l1(l1: Any, features: Features) -> None:
@@ -179,14 +185,15 @@ def _refuse_l1(l1: Any, features: Features) -> None:
         raise NotImplementedError("No solver handles an L1 penalty yet. Leave l1 at 0 and use l2.")
 
 
-def _inherit(
-    init: Params, features: Features, family: Any, classes: Any, num_classes: int | None
+def inherit(
+    init: Params, features: Features, y: Any, family: Any, classes: Any, num_classes: int | None
 ) -> tuple[Any, Any, int | None]:
     """A warm start means nothing unless its columns and classes are this fit's."""
     if not isinstance(init, Params):
         raise ValueError(f"init must be Params, such as result.params, not {type(init).__name__}.")
     if None not in (init.feature_names, features.names) and init.feature_names != features.names:
         raise ValueError(f"init was fitted on the columns {list(init.feature_names)}. X's differ.")
+    require_same_targets(init, y)
     family = init.family if family is None else family
     if family == init.family and classes is None:
         classes = init.classes

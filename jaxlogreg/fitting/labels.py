@@ -6,8 +6,12 @@ import jax
 import narwhals as nw
 import numpy as np
 
-from jaxlogreg.fitting.checks import Checks, at
+from jaxlogreg.fitting.checks import Checks, as_array, at
 from jaxlogreg.model.params import Classes
+
+
+class MonitoredClasses(Classes):
+    """The classes as a monitor sees them. It is traced, though its author may not expect that."""
 
 
 def categories_of(y: Any) -> Classes | None:
@@ -20,7 +24,7 @@ def categories_of(y: Any) -> Classes | None:
     return None if categories is None else Classes.of(list(categories))
 
 
-def find_classes(labels: np.ndarray) -> tuple[Classes, np.ndarray]:
+def find_classes(labels: np.ndarray, ordered: bool = True) -> tuple[Classes, np.ndarray]:
     """The distinct labels, sorted, and each row's index among them."""
     if labels.dtype.kind in "biuf":
         low, high = labels.min(), labels.max()
@@ -32,17 +36,35 @@ def find_classes(labels: np.ndarray) -> tuple[Classes, np.ndarray]:
         return Classes.of(distinct), np.searchsorted(distinct, labels)
     cells = labels.tolist()
     try:
-        classes = Classes(sorted(set(cells)))
+        classes = Classes(sorted(set(cells)) if ordered else set(cells))
     except TypeError as error:
         kinds = sorted({type(cell).__name__ for cell in cells})
-        raise ValueError(f"y mixes labels of types {kinds}. Convert them to one type.") from error
+        raise ValueError(
+            f"y has labels of types {kinds}, which cannot be sorted. Convert them, or pass classes=."
+        ) from error
     index = {label: i for i, label in enumerate(classes)}
     return classes, np.fromiter(map(index.__getitem__, cells), np.int32, len(cells))
+
+
+def as_labels(y: Any) -> Any:
+    """Like `as_array`, but NumPy must not turn a NaN or a number among strings into text."""
+    labels = as_array("y", y)
+    return (
+        np.array(y, object) if isinstance(y, list | tuple) and labels.dtype.kind == "U" else labels
+    )
+
+
+def label_array(classes: Classes) -> np.ndarray:
+    """The classes as an array that holds each exactly."""
+    labels = np.asarray(classes)
+    return labels if Classes.of(labels) == tuple(classes) else np.array(classes, object)
 
 
 def require_no_missing(labels: np.ndarray, checks: Checks) -> None:
     if labels.dtype.kind == "f":
         present = np.isfinite(labels)
+    elif labels.dtype.kind in "Mm":
+        present = ~np.isnat(labels)
     elif labels.dtype == object:
         missing = [label for label in set(labels.tolist()) if _is_missing(label)]
         present = np.array([not _is_missing(label) for label in labels] if missing else [True])
@@ -63,7 +85,7 @@ def match_classes(labels: Any, classes: Classes, checks: Checks) -> Any:
         matches = labels[:, None] == known[None]
         checks.require(matches.any(1), str)
         return jax.lax.argmax(matches, 1, np.int32)
-    found, indices = find_classes(labels)
+    found, indices = find_classes(labels, ordered=False)
     index = {label: i for i, label in enumerate(classes)}
     indices = np.array([index.get(label, -1) for label in found], np.int32)[indices]
     checks.require(

@@ -9,8 +9,9 @@ import numpy as np
 from jax import Array
 
 from jaxlogreg.fitting.checks import Checks, as_numbers, require_same_index
+from jaxlogreg.fitting.features import require_same_targets
 from jaxlogreg.fitting.precision import differentiable_dtype, has_jax_array, precision
-from jaxlogreg.fitting.prediction import read_model
+from jaxlogreg.fitting.prediction import checked_family, read_model, require_finite_model
 from jaxlogreg.fitting.problem import (
     Rows,
     gather_rows,
@@ -46,6 +47,7 @@ def loss(
 
 def penalty(params: Params, l1: Any = 0.0, l2: Any = 0.0) -> Any:
     """Σ l1ⱼ·|wⱼ| + ½ Σ l2ⱼ·wⱼ². Each strength is one number, or one per feature."""
+    checked_family(params)
     weights, checks = as_numbers("weights", params.weights), Checks()
     dtype = differentiable_dtype(np.promote_types(weights.dtype, np.float32), weights, l1, l2)
     with precision(dtype):
@@ -72,6 +74,7 @@ def objective(
     as_jax = has_jax_array(params, X, y, l1, l2, sample_weight, class_weight, offset)
     require_same_index(X=X, y=y, sample_weight=sample_weight, offset=offset)
     bare, features, dtype = read_model(params, X, offset, y, l1, l2, sample_weight, class_weight)
+    require_same_targets(params, y)
     family, width, checks = family_of(params), bare.bias.size, Checks()
     takes_labels = family in CLASSIFIERS or (width > 1 and np.ndim(y) == 1)
     with precision(dtype):
@@ -87,7 +90,7 @@ def objective(
         rows = gather_rows(features, dtype, targets, weights, offset, checks)
         value = _objective(bare, rows, *strengths, targets.family, bool(standardize))
         if is_traced(value) or not np.isfinite(value):
-            features.require_finite()
+            require_finite_model(bare, features)
         return _deliver(value, as_jax)
 
 

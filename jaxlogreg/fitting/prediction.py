@@ -11,11 +11,11 @@ from jax import Array
 
 from jaxlogreg.fitting.checks import Checks, as_numbers, require_same_index
 from jaxlogreg.fitting.features import Features, read_features
-from jaxlogreg.fitting.labels import are_numbers
+from jaxlogreg.fitting.labels import MonitoredClasses, label_array
 from jaxlogreg.fitting.precision import differentiable_dtype, has_jax_array, precision
 from jaxlogreg.fitting.problem import read_offset, row_length, to_device
 from jaxlogreg.matrices.matrix import Matrix
-from jaxlogreg.model.families import GAUSSIAN, MULTILABEL, Family
+from jaxlogreg.model.families import BINARY, CLASSIFIERS, GAUSSIAN, MULTILABEL, Family
 from jaxlogreg.model.params import Params, family_of, to_coefficients
 from jaxlogreg.solvers.control import is_traced
 
@@ -34,7 +34,7 @@ def predict_proba(params: Params, X: Any, offset: Any = None) -> Any:
     >>> predict_proba(Params(np.array([2.0]), np.array(-2.0)), [[0.0], [1.0]]).round(3)
     array([0.119, 0.5  ])
     """
-    family = _family(params)
+    family = checked_family(params)
     if family.probabilities is None:
         raise ValueError(f"The {family.name} family has no probabilities. Use logits instead.")
     return _apply(params, X, offset, family.probabilities)
@@ -46,8 +46,8 @@ def predict(params: Params, X: Any, threshold: Any = None, offset: Any = None) -
     A probability equal to the threshold counts as positive. Text cannot be traced, so under
     `jit` and `vmap` a model with text labels returns their indices in `params.classes`.
     """
-    family = _family(params)
-    one_logit = np.ndim(params.weights) == 1
+    family = checked_family(params)
+    one_logit = np.size(params.bias) == 1
     thresholded = family is MULTILABEL or (one_logit and family is not GAUSSIAN)
     if threshold is not None and not thresholded:
         raise ValueError("threshold applies only to binary and multilabel models.")
@@ -76,7 +76,12 @@ def predict(params: Params, X: Any, threshold: Any = None, offset: Any = None) -
         return indices
     if isinstance(indices, jax.Array) and _fit_in_jax(params.classes):
         return jnp.asarray(params.classes)[indices]
-    return indices if is_traced(indices) else np.asarray(params.classes)[indices]
+    if is_traced(indices) and isinstance(params.classes, MonitoredClasses):
+        raise ValueError(
+            "A monitor is compiled, so predict cannot return these labels in it. Fit on integer "
+            "labels, or predict indices with dataclasses.replace(params, classes=range(K))."
+        )
+    return indices if is_traced(indices) else label_array(params.classes)[indices]
 
 
 def _largest(logits: Array) -> Array:
@@ -84,12 +89,13 @@ def _largest(logits: Array) -> Array:
 
 
 def _fit_in_jax(classes: Any) -> bool:
-    labels = np.asarray(classes)
-    narrowed = jax.dtypes.canonicalize_dtype(labels.dtype) if are_numbers(classes) else None
-    return narrowed is not None and bool((labels.astype(narrowed) == labels).all())
+    labels = label_array(classes)
+    if labels.dtype.kind not in "biuf":
+        return False
+    return bool((labels.astype(jax.dtypes.canonicalize_dtype(labels.dtype)) == labels).all())
 
 
-def _family(params: Params) -> Family:
+def checked_family(params: Params) -> Family:
     if not isinstance(params, Params):
         raise ValueError(f"Expected Params, such as result.params, not {type(params).__name__}.")
     return family_of(params)
@@ -99,7 +105,7 @@ def read_model(
     params: Params, X: Any, offset: Any, *others: Any
 ) -> tuple[Params, Features, np.dtype]:
     """The bare parameters, the columns that they apply to, and the type that holds both."""
-    _family(params)
+    family = checked_family(params)
     features = read_features(X, params.feature_names)
     weights, bias = as_numbers("weights", params.weights), as_numbers("bias", params.bias)
     if weights.ndim not in (1, 2) or bias.shape != weights.shape[1:]:
@@ -107,6 +113,10 @@ def read_model(
             f"Params need weights (d,) and bias (), or (d, K) and (K,), not {weights.shape} and "
             f"{bias.shape}. For a batch of models, use jax.vmap."
         )
+    if family in CLASSIFIERS and (family is BINARY) != (bias.size == 1):
+        raise ValueError(f"A {family.name} model cannot have weights of shape {weights.shape}.")
+    if bias.shape == (1,):
+        weights, bias = weights[:, 0], bias[0]
     if len(weights) != features.shape[1]:
         raise ValueError(f"X has {features.shape[1]} columns, but the model has {len(weights)}.")
     if params.needs_offset and offset is None:
@@ -120,6 +130,12 @@ def read_model(
     return Params(weights, bias), features, differentiable_dtype(dtype, *arguments)
 
 
+def require_finite_model(bare: Params, features: Features) -> None:
+    features.require_finite()
+    Checks().finite("weights", bare.weights)
+    Checks().finite("bias", bare.bias)
+
+
 def _apply(params: Params, X: Any, offset: Any, finish: Callable | None) -> Any:
     as_jax = has_jax_array(params, X, offset)
     require_same_index(X=X, offset=offset)
@@ -131,9 +147,7 @@ def _apply(params: Params, X: Any, offset: Any, finish: Callable | None) -> Any:
         matrix = features.matrix(dtype, length)
         values, finite = _transform(bare, matrix, to_device(offset, dtype, length), finish)
         if is_traced(finite) or not finite:
-            features.require_finite()
-            Checks().finite("weights", bare.weights)
-            Checks().finite("bias", bare.bias)
+            require_finite_model(bare, features)
         if is_traced(values):
             return values[:n]
         if length == n and as_jax:

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlogreg.fitting.checks import Checks, as_array, as_numbers, at, require_rows
+from jaxlogreg.fitting.checks import Checks, as_numbers, at, require_rows
 from jaxlogreg.fitting.labels import (
+    as_labels,
     brief,
     categories_of,
     find_classes,
@@ -46,7 +47,7 @@ def read_targets(
     infer_classes: bool = True,
 ) -> Targets:
     """Without `infer_classes`, labels that no `classes` describe must be 0 to K - 1."""
-    values = as_array("y", y)
+    values = as_labels(y)
     require_rows("y", values, n)
     if values.ndim > 2 or values.shape[1:] == (0,):
         raise ValueError(f"y must have shape (n,) or (n, K), not {values.shape}.")

@@ -80,7 +80,14 @@ class Dense(Matrix):
         def squares(block: Array, weights: Array) -> Array:
             return Dense((block - center[None]) ** 2).column_sums(weights)
 
-        return self._sum_blocks(squares, row_weights, self._block_rows())
+        return self._fold_blocks(squares, row_weights, self._block_rows())
+
+    def column_reach(self, among: Array, center: Array) -> Array:
+        def reach(block: Array, marked: Array) -> Array:
+            return jnp.abs((block - center[None]) * marked).max(0)
+
+        marks = among[:, None].astype(self.dtype)
+        return self._fold_blocks(reach, marks, self._block_rows(), jnp.maximum)
 
     def row_squares(self, column_weights: Array, center: Array) -> Array:
         size = self._block_rows()
@@ -100,7 +107,7 @@ class Dense(Matrix):
 
         # With fewer rows, adding up the blocks would cost as much as multiplying them.
         size = self._block_rows(copies=row_weights.shape[1], at_least=2048)
-        return self._sum_blocks(products, row_weights, size)
+        return self._fold_blocks(products, row_weights, size)
 
     def kernel(self, column_weights: Array, center: Array) -> Array:
         n, d = self.shape
@@ -145,8 +152,12 @@ class Dense(Matrix):
         largest = max(at_least, _BLOCK_ELEMENTS // (d * copies))
         return -(-n // -(-n // largest))  # Equal blocks, so that the last one repeats few rows.
 
-    def _sum_blocks(
-        self, term: Callable[[Array, Array], Array], row_weights: Array, size: int
+    def _fold_blocks(
+        self,
+        term: Callable[[Array, Array], Array],
+        row_weights: Array,
+        size: int,
+        combine: Callable = jnp.add,
     ) -> Array:
         n = self.shape[0]
         if size == n:
@@ -159,7 +170,7 @@ class Dense(Matrix):
 
         like = jax.eval_shape(term, self.values[:1], row_weights[:1])
         return lax.fori_loop(
-            0, -(-n // size), lambda i, total: total + block_term(i), jnp.zeros_like(like)
+            0, -(-n // size), lambda i, total: combine(total, block_term(i)), jnp.zeros_like(like)
         )
 
 

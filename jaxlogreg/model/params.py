@@ -31,6 +31,8 @@ class Classes(tuple):
 
     @classmethod
     def of(cls, labels: Any) -> "Classes":
+        if isinstance(labels, np.ndarray) and labels.dtype.kind in "Mm":
+            return cls(labels)  # `tolist` would turn nanoseconds into integers.
         return cls(labels.tolist() if hasattr(labels, "tolist") else labels)
 
 
@@ -51,6 +53,7 @@ class Params:
             With the multilabel family they make the model one-vs-rest.
         feature_names: the columns of the data frame that the model was fitted on.
         threshold: the probability from which `predict` answers positive.
+        target_names: the columns of y, if it was a data frame of several.
         needs_offset: whether the model was fitted with an offset.
     """
 
@@ -60,6 +63,7 @@ class Params:
     classes: Any = field(default=None, metadata=_STATIC)
     feature_names: Any = field(default=None, metadata=_STATIC)
     threshold: float = field(default=0.5, metadata=_STATIC)
+    target_names: tuple | None = field(default=None, metadata=_STATIC)
     needs_offset: bool = field(default=False, metadata=_STATIC)
 
     def __post_init__(self) -> None:
@@ -72,7 +76,7 @@ class Params:
 def family_of(params: Params) -> Family:
     """The family that reads these parameters' logits."""
     if params.family is None:
-        return families.BINARY if np.ndim(params.weights) == 1 else families.SOFTMAX
+        return families.BINARY if np.size(params.bias) == 1 else families.SOFTMAX
     family = families.as_family(params.family)
     if family is families.MULTILABEL and params.classes is not None:
         return families.ONE_VS_REST

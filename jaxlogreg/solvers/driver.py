@@ -153,10 +153,9 @@ class Driver:
         problem, status = self.problem, watch.status
         coefficients = point.coefficients
         if not self.descends:  # Only changes that leave the objective as it is.
-            free = jnp.pad(problem.l2, (0, 1))[:, None] == 0
             tidy = problem.without_constant_columns(coefficients)
             coefficients = jnp.where(status == Status.CONVERGED, tidy, coefficients)
-            coefficients = jnp.where(free, problem.centered(coefficients), coefficients)
+        coefficients = jnp.where(problem.free, problem.centered(coefficients), coefficients)
         gap = watch.certificate.gap / jnp.maximum(
             problem.gap_unit(point.value), jnp.finfo(problem.dtype).tiny
         )

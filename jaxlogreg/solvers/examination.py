@@ -186,7 +186,7 @@ def _cg_line(problem: Problem, point: Point, target: Array) -> tuple[Line, Certi
     model = choose_model(problem)
     preconditioner = Preconditioner.unbuilt(problem, point, scaling, model)
     if model is not None:
-        preconditioner, point = preconditioner.refreshed(problem, point)
+        preconditioner, point = preconditioner.refreshed(problem, point, target)
     # The least eigenvalue that the preconditioned Hessian is trusted to have.
     least = RIDGE * problem.eps if model is None else problem.eps**0.25 / 10
     solution, point = solve_newton_system(

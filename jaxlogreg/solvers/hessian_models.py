@@ -51,6 +51,7 @@ class Sampled:
 
     per_logit: bool
     passes = 0
+    needs_damping = True
 
     def _rows(self, problem: Problem) -> int:
         """Four rows per coefficient, or more if they cost little beside a step."""
@@ -132,6 +133,7 @@ class RowSpace:
     """
 
     passes = 2
+    needs_damping = False
 
     def cost(self, problem: Problem) -> float:
         n, d = problem.matrix.shape

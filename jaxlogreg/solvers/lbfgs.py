@@ -195,7 +195,9 @@ def _refresh_if_it_pays(
         state, direction = carry
         # The logits are kept from step to step, so their rounding errors add up.
         point = when(stuck, lambda old: problem.evaluate(old.coefficients, old), state.point)
-        preconditioner, point = state.preconditioner.refreshed(problem, point, thoroughly=stuck)
+        preconditioner, point = state.preconditioner.refreshed(
+            problem, point, jnp.where(stuck, 0, state.decrease)
+        )
         # The pairs know more than new column scales do, but less than a new model.
         forget = stuck | (model is not None)
         pairs = state.pairs._replace(added=jnp.where(forget, 0, state.pairs.added))

@@ -39,7 +39,7 @@ class Optax(Solver):
     """An optax optimizer on the caller's columns, from zero.
 
     Attributes:
-        optimizer: it sees `Params`, and is offered `value`, `grad` and `value_fn`. Keep and
+        optimizer: it sees a bare `Params(weights, bias)`, and is offered `value`, `grad` and `value_fn`. Keep and
             reuse it, since each new one is compiled anew.
         batch_size: None for the full batch. Otherwise a step is an epoch, whose last batch
             holds the rows left over. A schedule counts batches.
@@ -78,10 +78,16 @@ class Optax(Solver):
 
     def _update(self, problem: Problem, point: Point, state: Any) -> tuple[Params, Any]:
         gradient = from_coefficients(point.gradient)
-        updates, state = optax.with_extra_args_support(self.optimizer).update(
+        updates, new_state = optax.with_extra_args_support(self.optimizer).update(
             gradient, state, point.params, value=point.value, grad=gradient, value_fn=problem.value
         )
         params = optax.apply_updates(point.params, updates)
+        # A NumPy float64 among its settings must not widen the state of a float32 fit.
+        state = jax.tree.map(
+            lambda new, old: new.astype(old.dtype) if hasattr(old, "dtype") else new,
+            new_state,
+            state,
+        )
         # An optimizer may move even what has no gradient.
         return Params(params.weights, params.bias * problem.fit_intercept), state
 

@@ -44,6 +44,10 @@ class HessianModel(Protocol):
         """Roughly H⁻¹·gradient."""
 
     @property
+    def needs_damping(self) -> bool:
+        """Whether it can miss curvature, and so overshoot."""
+
+    @property
     def passes(self) -> int:
         """Of one `solve`."""
 
@@ -57,6 +61,8 @@ class Preconditioner:
     """
 
     scaling: Scaling
+    reach: Array
+    """Each column's largest distance from its centre. Measured at the first refresh that needs it."""
     survey: Any
     built: Any
     builds: Array
@@ -74,24 +80,43 @@ class Preconditioner:
             survey, _ = jax.eval_shape(model.survey, problem, point, scaling)
             built, _ = jax.eval_shape(model.build, problem, point, survey)
         survey, built = jax.tree.map(jnp.zeros_like, (survey, built))
-        return cls(scaling, survey, built, jnp.int32(0), jnp.array(False), model)
+        return cls(
+            scaling,
+            jnp.zeros_like(problem.l2),
+            survey,
+            built,
+            jnp.int32(0),
+            jnp.array(False),
+            model,
+        )
 
     def refreshed(
-        self, problem: Problem, point: Point, thoroughly: Array | bool = False
+        self, problem: Problem, point: Point, decrease: Array
     ) -> tuple["Preconditioner", Point]:
-        model = self.model
+        """After a step with this decrease. With a decrease of 0 nothing old is kept."""
+        model, reach = self.model, self.reach
+        if problem.rescale if model is None else model.needs_damping:
+            reach, point = when(
+                (reach == 0).all() & (decrease > 0),
+                lambda old: (
+                    problem.matrix.column_reach(problem.weights > 0, self.scaling.center),
+                    old[1].after(1),
+                ),
+                (reach, point),
+            )
+            problem = _damped(problem, reach, decrease)
         if model is None:
             scaling, point = column_scaling(problem, point)
-            return replace(self, scaling=scaling), point
-        due = (self.builds % _BUILDS_PER_SURVEY == 0) | thoroughly
-        stale = (due & (self.builds > 0)) | thoroughly
+            return replace(self, scaling=scaling, reach=reach), point
+        due = (self.builds % _BUILDS_PER_SURVEY == 0) | (decrease == 0)
+        stale = (due & (self.builds > 0)) | (decrease == 0)
         scaling, point = when(stale, lambda old: problem.scaling(old[1]), (self.scaling, point))
         survey, point = when(
             due, lambda old: model.survey(problem, old[1], scaling), (self.survey, point)
         )
         built, point = model.build(problem, point, survey)
         return Preconditioner(
-            scaling, survey, built, self.builds + 1, jnp.array(True), model
+            scaling, reach, survey, built, self.builds + 1, jnp.array(True), model
         ), point
 
     def solve(self, problem: Problem, gradient: Array) -> Array:
@@ -108,3 +133,13 @@ class Preconditioner:
     def passes(self) -> Array | int:
         """Of one `solve`."""
         return 0 if self.model is None else self.is_built * self.model.passes
+
+
+def _damped(problem: Problem, reach: Array, decrease: Array) -> Problem:
+    """The problem with at least the curvature of a fraction of each column's farthest row.
+
+    A rare column with no penalty can have almost none. Its weight would then leap, and the line
+    search would cut the whole step to nothing. The floor fades as the fit converges.
+    """
+    share = jnp.minimum(0.1 / problem.rows, decrease / (problem.shape[0] * problem.width))
+    return replace(problem, l2=jnp.maximum(problem.l2, share.astype(problem.dtype) * reach**2))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.model.families import Family
@@ -19,7 +19,7 @@ class Summary(NamedTuple):
     null_bias: Array
     """(K,): of the bias-only model. Exact for a built-in family with no offset, else a guess."""
     null_value: Array
-    """The objective there."""
+    """The objective there. Gaps may be relative to it, so a poor guess must not inflate it."""
 
 
 @partial(jax.jit, static_argnums=(4, 5, 6))
@@ -36,18 +36,23 @@ def summarize(
     varies = ~constant | ((row != 0) & (not fit_intercept))
     logits = jnp.zeros((len(weights), width), matrix.dtype) if offset is None else offset
 
-    def value(bias: Array) -> Array:
+    def value(bias: Array, logits: Array = logits) -> Array:
         return (weights * family.losses(logits + bias[None], targets)).sum()
 
-    bias = zero = jnp.zeros(width, matrix.dtype)
+    def tidy(bias: Array) -> Array:
+        bias = jnp.where(jnp.isfinite(bias), bias, 0)
+        return bias - bias.mean() if family.shift_invariant else bias
+
+    bias = plain = zero = jnp.zeros(width, matrix.dtype)
     if fit_intercept and targets.size == logits.size:
         mean = (weights[:, None] * targets.reshape(logits.shape)).sum(0)
-        bias = mean if family.link is None else family.link(mean)
-        if offset is not None:
-            bias -= (weights[:, None] * offset).sum(0)
-        bias = jnp.where(jnp.isfinite(bias), bias, 0)
-        if family.shift_invariant:
-            bias -= bias.mean()
-        if family.link is None:
-            bias = jnp.where(value(bias) < value(zero), bias, 0)
-    return Summary(varies, jnp.where(varies, 0, row), bias, value(bias))
+        bias = plain = tidy(mean if family.link is None else family.link(mean))
+        if offset is not None or family.link is None:
+            # An offset may shift every row, or may be huge in a few to rule a class out.
+            guesses = jnp.stack([plain, tidy(plain - (weights[:, None] * logits).sum(0)), zero])
+            values = jnp.nan_to_num(lax.map(value, guesses), nan=jnp.inf, posinf=jnp.inf)
+            bias = guesses[values.argmin()]
+    null_value = value(bias)
+    if offset is not None and family.escape is not None:
+        null_value = jnp.minimum(null_value, value(plain, jnp.zeros_like(logits)))
+    return Summary(varies, jnp.where(varies, 0, row), bias, null_value)

@@ -69,6 +69,11 @@ def test_all_start_from_init():
     assert (race["SGD"].reached, race["SGD"].steps[-1], race["SGD"].passes[-1]) == (False, 20, 40)
 
 
+def test_init_keeps_its_class_order():
+    init = jl.fit(X, Y, classes=[1, 0]).params
+    assert jl.compare(X, Y, {"Auto": jl.Auto()}, init=init)["Auto"].steps[-1] == 0
+
+
 def test_table(race):
     title, header, newton, _, wild = str(race).splitlines()
     assert "1e-08 on standardized columns" in title

@@ -153,6 +153,25 @@ def test_a_start_at_which_every_row_is_saturated(name, dtype):
     assert Reference(X, y, l2=1e-3).gap(result.params) < (1e-9 if dtype is np.float64 else 1e-4)
 
 
+@pytest.mark.parametrize("name", ["Auto", "LBFGS"])
+@pytest.mark.parametrize(("dtype", "huge"), [(np.float32, 1e9), (np.float64, 1e30)])
+def test_an_offset_that_rules_classes_out(name, dtype, huge):
+    X, y = make_data(100, 3, "softmax")
+    ruled_out = (np.random.default_rng(0).random((100, 3)) < 0.3) & (y[:, None] != np.arange(3))
+    result = jl.fit(
+        X.astype(dtype), y, l2=0.01, offset=-huge * ruled_out, solver=LINE_SEARCHED[name]
+    )
+    reference = Reference(X, y, "softmax", 0.01, offset=-1e3 * ruled_out)
+    assert reference.gap(result.params) < (1e-9 if dtype is np.float64 else 1e-4)
+    assert_allclose(result.params.bias.sum(), 0, atol=1e-6)
+
+
+def test_a_monitor_cannot_silently_compare_indices_with_text():
+    X, y = make_data(100, 3)
+    with pytest.raises(ValueError, match="monitor is compiled"):
+        jl.fit(X, np.array(["a", "b"])[y], monitor=lambda p: np.mean(jl.predict(p, X) == "b"))
+
+
 def test_a_warm_start_keeps_the_class_order():
     X, y = make_data(100, 3)
     first = jl.fit(X, y, classes=[1, 0])

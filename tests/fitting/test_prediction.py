@@ -1,3 +1,5 @@
+from enum import Enum
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -50,6 +52,33 @@ def test_columns_with_integer_names_are_matched_too():
     assert_array_equal(jl.logits(params, pd.DataFrame(X)[[2, 0, 1]]), jl.logits(params, X))
 
 
+@pytest.mark.parametrize(
+    "labels",
+    [
+        np.array(["2020", "2021"], "M8[ns]"),
+        np.array([1, 2**63 + 3], np.uint64),
+        np.array(list(Enum("E", "a b"))),
+    ],
+    ids=["dates", "huge", "enum"],
+)
+def test_unusual_labels_come_back_as_they_went_in(labels):
+    params = jl.fit([[0], [1]], labels, l2=1.0, classes=labels).params
+    assert list(jl.predict(params, [[0], [1]])) == list(labels)
+
+
+def test_weights_in_one_column_are_a_binary_model():
+    params = jl.Params(np.ones((1, 1)), np.zeros(1))
+    assert_array_equal(jl.predict_proba(params, [[2]]), jl.predict_proba(UNIT, [[2]]), strict=True)
+
+
+def test_the_columns_of_y_must_keep_their_order():
+    X, y = make_data(50, 3, "multilabel")
+    labels = pd.DataFrame(y, columns=list("abc"))
+    params = jl.fit(X, labels, family="multilabel").params
+    with pytest.raises(ValueError, match="in order"):
+        jl.loss(params, X, labels[["b", "a", "c"]])
+
+
 def test_an_offset_is_not_forgotten():
     X, y = make_data(50, 3)
     params = jl.fit(X, y, offset=X[:, 0] ** 2).params
@@ -85,6 +114,8 @@ def test_results_are_jax_arrays_only_if_an_argument_is():
         (lambda: jl.predict(jl.fit([[0], [1]], [0, 1], l2=1), [[1]]), "such as result.params"),
         (lambda: jl.logits(jl.Params(np.ones((5, 1)), np.ones(5)), [[1]]), "use jax.vmap"),
         (lambda: jl.predict(jl.Params([1], 0, classes="abc"), [[1]]), "3 classes"),
+        (lambda: jl.predict(jl.Params([1], 0, "softmax"), [[1]]), "softmax model cannot"),
+        (lambda: jl.loss(jl.Params([np.nan], 0.0), [[1]], [1]), "weights is nan"),
     ],
 )
 def test_bad_input(call, message):

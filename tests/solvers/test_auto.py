@@ -3,6 +3,8 @@
 import jax
 import numpy as np
 import pytest
+from numpy.testing import assert_allclose
+from sklearn.datasets import load_digits
 
 import jaxlogreg as jl
 from tests.reference import TOL, Reference, make_data
@@ -62,6 +64,23 @@ def test_nan_in_a_row_that_no_sample_holds():
 def test_each_model_of_the_hessian(n, d, family, width):
     X, y = make_data(n, d, family, width, correlation=0.9)
     assert_solves(X, y, family, l2=1 / n, most_passes=100)
+
+
+def test_wide_float32_columns_of_any_scale():
+    X, y = make_data(50, 400)
+    X = (X * np.logspace(-7, 7, 400)).astype(np.float32)
+    result = jl.fit(X, y, l2=0.02)
+    assert result.converged
+    assert_allclose(result.objective, jl.fit(X.astype(float), y, l2=0.02).objective, atol=1e-8)
+
+
+def test_rare_free_columns_do_not_hold_the_others_back():
+    X, y = load_digits(return_X_y=True)
+    rng = np.random.default_rng(0)
+    rare = (rng.random((len(y), 100)) < 0.002) * rng.random((len(y), 100)) ** 4
+    y = np.where(rng.random(len(y)) < 0.3, rng.integers(10, size=len(y)), y)
+    fits = [jl.fit(np.c_[X, rare], y, l2=l2, tol=0, max_steps=60) for l2 in (0, 1e-6)]
+    assert fits[0].objective < fits[1].objective
 
 
 def test_unpenalised_with_no_room_for_a_hessian():

@@ -131,6 +131,13 @@ def test_optimizers_that_need_more_than_gradients(optimizer):
     assert Reference(X, y, l2=0.1, fit_intercept=False).gap(result.params) < 1e-9
 
 
+def test_float32_stays_float32_with_x64_on(x64):
+    X, y = make_data(50, 3)
+    for solver in jl.Auto(), jl.LBFGS(), jl.Optax(optax.sgd(0.5, momentum=np.float64(0.5))):
+        result = jl.fit(X.astype(np.float32), y, l2=np.float64(0.1), solver=solver)
+        assert result.params.weights.dtype == np.float32
+
+
 class MomentumState(NamedTuple):
     params: jl.Params
     velocity: jnp.ndarray
