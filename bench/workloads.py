@@ -1,6 +1,7 @@
 """The problems that are raced. Each has `l2` = 1/n."""
 
 import gzip
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -61,16 +62,25 @@ def tall(correlation: float, n: int = 2_000_000, d: int = 50) -> Data:
     return X, draw_labels(X, rng)
 
 
+def _read_csv(path: Path) -> pd.DataFrame:
+    try:  # By default pandas would take surplus fields for an index, and shift the columns.
+        with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
+            return pd.read_csv(path, index_col=False)
+    except (pd.errors.ParserWarning, pd.errors.ParserError) as error:
+        raise ValueError(
+            f"{path} has rows with more fields than its header. A CSV file needs commas, decimal "
+            f"points, and its header on the first line. ({error})"
+        ) from error
+
+
 def own_table(path: Path, label: str) -> Data:
     """A CSV or Parquet table of numbers, with a header and one column of labels."""
-    table = pd.read_parquet(path) if path.suffix == ".parquet" else pd.read_csv(path)
+    table = pd.read_parquet(path) if path.suffix == ".parquet" else _read_csv(path)
     if label not in table:
         raise ValueError(
             f"{path} has no column {label!r}, only {list(table.columns)[:10]}. Name one with "
             "--label. A CSV file needs commas, and its header on the first line."
         )
-    if not isinstance(table.index, pd.RangeIndex) and path.suffix != ".parquet":
-        raise ValueError(f"{path} has rows with more fields than its header.")
     X = table.drop(columns=label)
     if text := list(X.select_dtypes(exclude=["number", "bool"])):
         raise ValueError(f"{path} has columns that are not numbers: {text}. Encode or drop them.")

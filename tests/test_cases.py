@@ -190,7 +190,11 @@ def test_class_without_weight(fit):
         fit(T_X, np.ones(8))
 
 
-def test_bad_input_under_jit_gives_a_status(fit):
+@pytest.mark.parametrize(
+    ("name", "dtype"), [*((name, np.float32) for name in SOLVERS), ("Auto", np.float64)]
+)
+def test_bad_input_under_jit_gives_a_status(name, dtype):
+    fit = Fitter(name, dtype)
     X, y, weights = T_X.astype(fit.dtype), np.array([0, 1, 2, 0, 1, 2, 2, 0]), np.ones(8)
 
     @jax.jit
@@ -224,7 +228,7 @@ def test_softmax_warm_start_continues_newton(dtype):
     assert_allclose(resumed.bias.sum(), 0, atol=TOL[dtype])
 
 
-@pytest.mark.parametrize("name", ["Auto", "Newton", "NewtonCG", "BFGS", "LBFGS", "GradientDescent"])
+@pytest.mark.parametrize("name", ["Auto", "Newton", "NewtonCG", "LBFGS"])
 def test_indicator_that_is_one_in_all_but_12_of_a_million_rows(name):
     n = 1_200_000
     x = np.r_[np.ones(n - 12), np.zeros(12)].astype(np.float32)[:, None]

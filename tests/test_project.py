@@ -33,7 +33,7 @@ def test_links_in_the_docs(page):
 
 def test_solver_comparison_example(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["", str(tmp_path / "race.png")])
-    race = runpy.run_path(ROOT / "examples/compare_solvers.py")["race"]
+    race = runpy.run_path(str(ROOT / "examples/compare_solvers.py"))["race"]
     plt.close("all")
     assert all(curve.reached for curve in race.curves.values())
     assert race["Newton"].steps[-1] < 10 < 100 < race["Gradient descent"].steps[-1]

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 
+from jaxlogreg.fitting.precision import settled
 from jaxlogreg.solvers.control import is_traced
 
 
@@ -18,14 +19,16 @@ def namespace(*arrays: Any) -> Any:
 
 def as_array(name: str, value: Any) -> Any:
     """A tracer as it is, and anything else as a NumPy array in which masked cells are NaN."""
-    if type(value) is np.ndarray or isinstance(value, jax.core.Tracer):
+    if type(value) is np.ndarray:
         return value
+    if isinstance(value, jax.core.Tracer):
+        return settled(value)
     if isinstance(value, np.ma.MaskedArray):
         return value.astype(float).filled(np.nan) if np.ma.is_masked(value) else value.data
     try:
         return np.asarray(value)
     except jax.errors.TracerArrayConversionError:
-        return jnp.asarray(value)
+        return jnp.asarray(jax.tree.map(settled, value))
     except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from error
 

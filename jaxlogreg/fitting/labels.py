@@ -40,7 +40,8 @@ def find_classes(labels: np.ndarray, ordered: bool = True) -> tuple[Classes, np.
     except TypeError as error:
         kinds = sorted({type(cell).__name__ for cell in cells})
         raise ValueError(
-            f"y has labels of types {kinds}, which cannot be sorted. Convert them, or pass classes=."
+            f"y has labels of types {kinds}, which cannot be sorted. "
+            "Convert them, or pass classes=."
         ) from error
     index = {label: i for i, label in enumerate(classes)}
     return classes, np.fromiter(map(index.__getitem__, cells), np.int32, len(cells))

@@ -14,6 +14,18 @@ def precision(dtype: Any) -> AbstractContextManager:
     return jax.enable_x64(True) if dtype == np.float64 else nullcontext()
 
 
+def settled(value: Any) -> Any:
+    """A narrow tracer that stays narrow inside `precision`. Anything else is returned as it is.
+
+    With x64 off, `vmap` labels a NumPy float64 array as float32 but leaves the conversion to the
+    first operation on it.
+    """
+    if not (isinstance(value, jax.core.Tracer) and value.dtype in (np.float32, np.int32)):
+        return value
+    with jax.enable_x64(False):
+        return value * 1
+
+
 def differentiable_dtype(dtype: np.dtype, *arguments: Any) -> np.dtype:
     """With a traced argument, at most the caller's own precision.
 

@@ -54,7 +54,7 @@ def make_problem(
     with precision(features.dtype):
         targets = read_fit_targets(features, y, family, classes, num_classes, checks)
         features.require_finite()
-        return build_problem(
+        problem = build_problem(
             features,
             targets,
             l2,
@@ -64,7 +64,8 @@ def make_problem(
             fit_intercept,
             standardize,
             checks,
-        ).summarized()
+        )
+        return jax.device_put(problem).summarized()
 
 
 def read_fit_targets(

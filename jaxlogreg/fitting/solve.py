@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxlogreg.fitting.checks import Checks, as_numbers
-from jaxlogreg.fitting.precision import precision
+from jaxlogreg.fitting.precision import precision, settled
 from jaxlogreg.fitting.progress import RING, run_from_host
 from jaxlogreg.fitting.result import History, Result
 from jaxlogreg.fitting.sealed import sealed
@@ -62,7 +62,9 @@ def solve(
                 code, steps = outcome.counts.tolist()
                 status: Any = Status(code)
         if outcome is None:
-            outcome, log = _run_traced(replace(driver, capacity=(max_steps + 1) * history), init)
+            boxed = jax.tree.map(settled, driver.boxed_solver)
+            driver = replace(driver, boxed_solver=boxed, capacity=(max_steps + 1) * history)
+            outcome, log = _run_traced(driver, init)
             status, steps = outcome.counts
         params = from_coefficients(outcome.coefficients)
         objective, gap, passes = outcome.measures

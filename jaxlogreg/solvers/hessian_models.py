@@ -145,8 +145,8 @@ class RowSpace:
     def survey(self, problem: Problem, point: Point, scaling: Scaling) -> tuple[_Kernel, Point]:
         # The identity subtracts, so a penalty that is lost beside its column's curvature must be
         # raised. A free column gets one too faint to matter.
-        least = _CLEAR_OF_ROUNDING * problem.eps * problem.shape[0]
-        least = jnp.where(problem.l2 > 0, least, max(least, problem.eps**0.5))
+        clear = _CLEAR_OF_ROUNDING * problem.eps * problem.shape[0]
+        least = jnp.where(problem.l2 > 0, clear, max(clear, problem.eps**0.5))
         penalty = jnp.maximum(problem.l2, least * scaling.root_diagonal[:-1].max(1) ** 2)
         inverse = jnp.where(problem.facts.varies & (penalty > 0), 1 / penalty, 0)
         return _Kernel(problem.matrix.kernel(inverse, scaling.center), inverse), point.after(1)

@@ -39,8 +39,8 @@ class Optax(Solver):
     """An optax optimizer on the caller's columns, from zero.
 
     Attributes:
-        optimizer: it sees a bare `Params(weights, bias)`, and is offered `value`, `grad` and `value_fn`. Keep and
-            reuse it, since each new one is compiled anew.
+        optimizer: it sees a bare `Params(weights, bias)`, and is offered `value`, `grad` and
+            `value_fn`. Keep and reuse it, since each new one is compiled anew.
         batch_size: None for the full batch. Otherwise a step is an epoch, whose last batch
             holds the rows left over. A schedule counts batches.
         shuffle: whether each epoch takes the rows in a new random order.

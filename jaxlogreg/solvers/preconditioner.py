@@ -62,7 +62,7 @@ class Preconditioner:
 
     scaling: Scaling
     reach: Array
-    """Each column's largest distance from its centre. Measured at the first refresh that needs it."""
+    """Each column's largest distance from its centre. Zero until a refresh needs it."""
     survey: Any
     built: Any
     builds: Array

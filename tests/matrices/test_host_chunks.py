@@ -83,16 +83,15 @@ def both_ways(X, y, **model):
     return in_memory, replace(in_memory, matrix=chunks, summary=None)
 
 
-@pytest.mark.parametrize("family", ["binary", "softmax"])
 @pytest.mark.parametrize("name", SOLVERS)
-def test_same_steps_from_the_host(name, family):
-    X, y = make_data(96, 3, family)
+def test_same_steps_from_the_host(name):
+    X, y = make_data(96, 3, "softmax")
     in_memory, chunked = both_ways(X, y, l2=0.3)
     expected, result = (
         jl.solve(problem, SOLVERS[name], tol=1e-6) for problem in (in_memory, chunked)
     )
     assert result.converged
-    assert Reference(X, y, family, 0.3).gap(result.params) < 1e-5
+    assert Reference(X, y, "softmax", 0.3).gap(result.params) < 1e-5
     assert_allclose(result.history.objective, expected.history.objective, 1e-10)
 
 

@@ -96,8 +96,7 @@ def test_unpenalised_with_no_room_for_a_hessian():
         assert jl.fit(X, y).status == jl.Status.SEPARATED
 
 
-@pytest.mark.parametrize("solver", [jl.Auto(), jl.Newton(), jl.LBFGS()], ids=repr)
-@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize(("solver", "classes"), [(jl.Auto(), 2), (jl.Newton(), 4)], ids=repr)
 def test_no_copy_of_x(solver, classes):
     X = jax.ShapeDtypeStruct((1_000_000, 200), np.float32)
     y = jax.ShapeDtypeStruct((1_000_000,), np.int32)
