@@ -1,5 +1,6 @@
 """The problems that are raced. Each has `l2` = 1/n."""
 
+import csv
 import gzip
 import warnings
 from collections.abc import Callable
@@ -65,12 +66,13 @@ def tall(correlation: float, n: int = 2_000_000, d: int = 50) -> Data:
 def _read_csv(path: Path) -> pd.DataFrame:
     try:  # By default pandas would take surplus fields for an index, and shift the columns.
         with warnings.catch_warnings(action="error", category=pd.errors.ParserWarning):
-            return pd.read_csv(path, index_col=False)
-    except (pd.errors.ParserWarning, pd.errors.ParserError) as error:
+            table = pd.read_csv(path, sep=None, engine="python", index_col=False)
+    except (pd.errors.ParserWarning, pd.errors.ParserError, csv.Error) as error:
         raise ValueError(
-            f"{path} has rows with more fields than its header. A CSV file needs commas, decimal "
-            f"points, and its header on the first line. ({error})"
+            f"{path} is empty, or has rows with more fields than its header, which must be on "
+            f"the first line: {error}"
         ) from error
+    return table.rename(columns=str.strip).dropna(how="all").dropna(how="all", axis=1)
 
 
 def own_table(path: Path, label: str) -> Data:
@@ -79,7 +81,7 @@ def own_table(path: Path, label: str) -> Data:
     if label not in table:
         raise ValueError(
             f"{path} has no column {label!r}, only {list(table.columns)[:10]}. Name one with "
-            "--label. A CSV file needs commas, and its header on the first line."
+            "--label. The header must be on the first line."
         )
     X = table.drop(columns=label)
     if text := list(X.select_dtypes(exclude=["number", "bool"])):

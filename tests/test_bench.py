@@ -41,7 +41,7 @@ def test_race_on_own_data(no_installs, tmp_path, capsys):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a;y\n1;0\n2;1\n", "needs commas"),
+        ("a,b\n1,0\n2,1\n", "no column 'y'"),
         ("a,y\nred,0\nblue,1\n", r"not numbers: \['a'\]"),
         ("a,y\n,0\n2,1\n", r"empty cells in \['a'\]"),
         ("a,y\n1,5,0\n2,5,1\n", "more fields than its header"),
@@ -51,6 +51,13 @@ def test_unusable_tables_are_explained(tmp_path, text, message):
     (tmp_path / "table.csv").write_text(text)
     with pytest.raises(ValueError, match=message):
         workloads.own_table(tmp_path / "table.csv", "y")
+
+
+@pytest.mark.parametrize("text", ["a;y\n1.5;0\n2;1\n", "a, y,\r\n1.5, 0,\r\n,,\r\n2, 1,\r\n"])
+def test_tables_as_spreadsheets_save_them(tmp_path, text):
+    (tmp_path / "table.csv").write_text(text)
+    X, y = workloads.own_table(tmp_path / "table.csv", "y")
+    assert (X.tolist(), y.tolist()) == ([[1.5], [2]], [0, 1])
 
 
 def test_a_worker_that_overruns_or_fails_is_reported(monkeypatch):

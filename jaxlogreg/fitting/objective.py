@@ -12,13 +12,8 @@ from jaxlogreg.fitting.checks import Checks, as_numbers, require_same_index
 from jaxlogreg.fitting.features import require_same_targets
 from jaxlogreg.fitting.precision import differentiable_dtype, has_jax_array, precision
 from jaxlogreg.fitting.prediction import checked_family, read_model, require_finite_model
-from jaxlogreg.fitting.problem import (
-    Rows,
-    gather_rows,
-    loss_targets,
-    read_strength,
-    require_data,
-)
+from jaxlogreg.fitting.problem import read_strength, require_data
+from jaxlogreg.fitting.rows import Rows, gather_rows, loss_targets
 from jaxlogreg.fitting.targets import read_targets
 from jaxlogreg.fitting.weights import weigh_rows
 from jaxlogreg.model.families import CLASSIFIERS, Family

@@ -13,7 +13,7 @@ from jaxlogreg.fitting.checks import Checks, as_numbers, require_same_index
 from jaxlogreg.fitting.features import Features, read_features
 from jaxlogreg.fitting.labels import MonitoredClasses, label_array
 from jaxlogreg.fitting.precision import differentiable_dtype, has_jax_array, precision
-from jaxlogreg.fitting.problem import read_offset, row_length, to_device
+from jaxlogreg.fitting.rows import read_offset, row_length, to_device
 from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.model.families import BINARY, CLASSIFIERS, GAUSSIAN, MULTILABEL, Family
 from jaxlogreg.model.params import Params, family_of, to_coefficients

@@ -173,8 +173,7 @@ class Driver:
 
     @jax.jit
     def _conclude(self, watch: Watch, step: Array, point: Point, finding: Finding) -> Watch:
-        share = watch.estimate / stopping.trigger(self.problem, self.rule, point)
-        return stopping.conclude(self.rule, watch, step, finding, share)
+        return stopping.conclude(self.problem, self.rule, watch, step, point, finding)
 
     def _point_of(self, state: Any, step: Array | int) -> Point:
         if hasattr(state, "point"):

@@ -82,7 +82,7 @@ class LBFGSState(NamedTuple):
     slope: Array
     """-g·Δ of its direction."""
     pace: Array
-    """The log of the factor by which that falls in a step, averaged over the latest."""
+    """The log of the factor by which that falls in a step, averaged over recent steps."""
     is_sure: Array | None = None
     """Whether to try the whole step before any search. None if that is never worth it."""
 
@@ -120,12 +120,12 @@ class LBFGS(Solver):
             point,
             pairs,
             preconditioner,
-            one,
-            jnp.int32(0),
-            point.value,
-            jnp.inf * one,
-            one,
-            0 * one,
+            gain=one,
+            age=jnp.int32(0),
+            built_at=point.value,
+            decrease=jnp.inf * one,
+            slope=one,
+            pace=0 * one,
         )
 
     def step(self, problem: Problem, state: LBFGSState) -> LBFGSState:
@@ -145,6 +145,8 @@ class LBFGS(Solver):
         # A model of the Hessian has the right size already.
         gain = jnp.where((gain > 0) & (gain < jnp.inf) & ~preconditioner.is_built, gain, 1)
         slope = -inner(start.gradient, direction)
+        if state.is_sure is not None:
+            state = state._replace(is_sure=preconditioner.is_built & (length == 1))
         return state._replace(
             point=point,
             pairs=state.pairs.add(step, change),
@@ -152,9 +154,6 @@ class LBFGS(Solver):
             age=state.age + 1,
             decrease=length * slope,
             slope=slope,
-            is_sure=state.is_sure
-            if state.is_sure is None
-            else preconditioner.is_built & (length == 1),
         )
 
 

@@ -102,7 +102,7 @@ def request(problem: Problem, rule: Rule, watch: Watch, step: Array, point: Poin
 
 
 def conclude(
-    rule: Rule, watch: Watch, step: Array, finding: Finding, unit_estimate: Array
+    problem: Problem, rule: Rule, watch: Watch, step: Array, point: Point, finding: Finding
 ) -> Watch:
     """Stop on what the examination found, or learn from it when to examine again."""
     status = jnp.select(
@@ -112,11 +112,13 @@ def conclude(
     )
     # The estimate falls about as the gap does, so wait until it has fallen by the excess.
     shortfall = jnp.where(finding.excess < jnp.inf, jnp.clip(0.7 / finding.excess, 1e-4, 0.5), 0.1)
+    reached = jnp.clip(
+        watch.estimate / _trigger(problem, rule, point), watch.caution / 100, watch.caution
+    )
     return watch._replace(
         status=jnp.int32(status),
         certificate=finding.certificate,
-        caution=jnp.maximum(jnp.minimum(unit_estimate, watch.caution), watch.caution / 100)
-        * shortfall,
+        caution=reached * shortfall,
         next_examination=step + step // 16 + 1,
         failures=watch.failures + 1,
     )
@@ -127,7 +129,7 @@ def _target(problem: Problem, rule: Rule, point: Point) -> Array:
     return jnp.maximum(rule.tol * problem.gap_unit(point.value), jnp.finfo(problem.dtype).tiny)
 
 
-def trigger(problem: Problem, rule: Rule, point: Point) -> Array:
+def _trigger(problem: Problem, rule: Rule, point: Point) -> Array:
     """The estimate at which the first examination is due."""
     # Under separation the objective may vanish, and a gap relative to it would never be small.
     unit = jnp.where(problem.can_separate, problem.facts.null_value, problem.gap_unit(point.value))
@@ -135,7 +137,7 @@ def trigger(problem: Problem, rule: Rule, point: Point) -> Array:
 
 
 def _is_promising(problem: Problem, rule: Rule, watch: Watch, point: Point) -> Array:
-    return watch.estimate <= watch.caution * trigger(problem, rule, point)
+    return watch.estimate <= watch.caution * _trigger(problem, rule, point)
 
 
 def _has_stalled(watch: Watch, step: Array) -> Array:
