@@ -104,7 +104,7 @@ def plot(races: Races) -> Figure:
     ax.set_yticks(range(len(races)), list(races), parse_math=False)
     ax.invert_yaxis()
     ax.set(
-        xlim=(0, 1.55 * max(1, ax.dataLim.xmax)),
+        xlim=(0, 1.55 * max([1, *(bar.get_width() for bars in ax.containers for bar in bars)])),
         xlabel="Time to the same gap, relative to the fastest peer",
     )
     if ax.containers:

@@ -28,6 +28,7 @@ for ax, x in zip(axes, ("steps", "passes", "seconds"), strict=True):
     jl.plot.convergence(race, x, ax).label_outer()
 for ax in axes[:-1]:
     ax.get_legend().remove()
+axes[-1].get_legend().set(loc="upper left", bbox_to_anchor=(1, 1))
 path = sys.argv[1] if len(sys.argv) > 1 else "convergence.png"
 figure.savefig(path, dpi=110)
 print(f"Saved {path}")

@@ -237,7 +237,9 @@ def _race(driver: Driver, start: Params, judge: _Judge, max_seconds: float) -> C
             passed.append(last)
     steps, passes, seconds, gap = map(np.array, zip(*passed, strict=True))
     if last.seconds < _BRIEF_SECONDS:
-        seconds = np.maximum.accumulate([_time_unbroken(driver, start, count) for count in steps])
+        # Noise only adds time, so no step was reached later than the next one was.
+        latest_first = [_time_unbroken(driver, start, count) for count in steps[::-1]]
+        seconds = np.minimum.accumulate(latest_first)[::-1]
     compile_seconds = max(first_call - seconds[:2][-1], 0)
     return Curve(steps, passes, seconds, gap, compile_seconds, last.gap <= tol)
 
