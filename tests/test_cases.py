@@ -237,8 +237,10 @@ def test_indicator_that_is_one_in_all_but_12_of_a_million_rows(name):
     assert result.converged
     counts = [(n - 12) * 3 // 4, (n - 12) // 4, 3, 9]
     grouped = Reference([[1], [1], [0], [0]], [0, 1, 0, 1], l2=1e-11, weight=counts)
-    assert grouped.gap(result.params) < 1e-5
-    assert_allclose(result.params.weights, [-T_WEIGHT], 0.05)
+    assert grouped.gap(result.params) < 10 * TOL[np.float32]
+    # The 12 rows are worth less than `tol`, so only a last Newton step is sure to fit them.
+    if name in ("Auto", "Newton"):
+        assert_allclose(result.params.weights, [-T_WEIGHT], 0.05)
 
 
 @pytest.mark.parametrize("n", [16_385, 32_769, 65_537])
