@@ -248,6 +248,6 @@ import jaxlogreg as jl
 assert not {"matplotlib", "pandas", "sklearn", "tqdm"} & set(sys.modules)
 assert warnings.filters == before[1]
 jl.fit([[0.0], [1.0]], [0, 1], l2=1.0)
-assert dict(jax.config.values) == before[0]
+assert before[0].items() <= jax.config.values.items()  # JAX adds options as its parts load.
 """
     subprocess.run([sys.executable, "-c", script], check=True)
