@@ -1,7 +1,6 @@
 """The problems that are raced. Each has `l2` = 1/n."""
 
 import csv
-import gzip
 import warnings
 from collections.abc import Callable
 from pathlib import Path
@@ -9,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+
+from jaxlogreg.datasets import load_idx, read_idx
 
 Data = tuple[np.ndarray, np.ndarray]
 
@@ -21,16 +22,13 @@ class Workload(NamedTuple):
     """The ratio to the fastest peer that we aim for."""
 
 
-def _idx(path: Path, header: int) -> np.ndarray:
-    return np.frombuffer(gzip.decompress(path.read_bytes()), np.uint8, offset=header)
-
-
 def mnist(images: Path, labels: Path) -> Data:
-    return _idx(images, 16).reshape(-1, 784).astype(np.float32) / 255, _idx(labels, 8).astype(int)
+    data = load_idx(images.parent)
+    return data.X, data.y
 
 
 def mnist_odd(images: Path, labels: Path) -> Data:
-    return _idx(images, 16).reshape(-1, 784) / 255, _idx(labels, 8).astype(int) % 2
+    return read_idx(images).reshape(-1, 784) / 255, read_idx(labels).astype(int) % 2
 
 
 def bank(path: Path) -> Data:

@@ -1,6 +1,9 @@
 """Logistic regression as pure JAX functions."""
 
-from jaxlogreg import plot
+import importlib
+from types import ModuleType
+
+from jaxlogreg import datasets, features, imbalance, metrics, plot
 from jaxlogreg.analysis.comparison import Comparison, Curve, compare
 from jaxlogreg.fitting.fit import ConvergenceWarning, fit
 from jaxlogreg.fitting.objective import loss, objective, penalty
@@ -8,6 +11,7 @@ from jaxlogreg.fitting.prediction import logits, predict, predict_proba
 from jaxlogreg.fitting.problem import make_problem
 from jaxlogreg.fitting.result import History, Result
 from jaxlogreg.fitting.solve import solve
+from jaxlogreg.fitting.storage import load, save
 from jaxlogreg.matrices.dense import Dense
 from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.model.families import Family
@@ -46,16 +50,28 @@ __all__ = [
     "Solver",
     "Status",
     "compare",
+    "datasets",
+    "features",
     "fit",
+    "imbalance",
     "init_params",
     "line_search",
+    "load",
     "logits",
     "loss",
     "make_problem",
+    "metrics",
     "objective",
     "penalty",
     "plot",
     "predict",
     "predict_proba",
+    "save",
     "solve",
 ]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "sklearn":  # Optional, and slow to import.
+        return importlib.import_module("jaxlogreg.sklearn")
+    raise AttributeError(f"module 'jaxlogreg' has no attribute {name!r}")

@@ -11,7 +11,12 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-LAYERS = [{"model"}, {"matrices"}, {"solvers"}, {"fitting"}, {"analysis"}, {"plot"}]
+LAYERS = [
+    *({"model"}, {"matrices"}, {"solvers"}, {"fitting"}),
+    {"metrics", "imbalance", "features"},
+    {"analysis"},
+    {"plot", "datasets", "sklearn"},
+]
 
 
 def code_of(page):

@@ -15,6 +15,7 @@ from jaxlogreg.fitting.fit import inherit
 from jaxlogreg.fitting.precision import precision
 from jaxlogreg.fitting.problem import make_problem
 from jaxlogreg.fitting.solve import read_init, read_max_steps, read_tol, solve
+from jaxlogreg.fitting.tables import text_table
 from jaxlogreg.matrices.dense import Dense
 from jaxlogreg.model.params import Params, from_coefficients, to_coefficients
 from jaxlogreg.solvers.bfgs import BFGS
@@ -67,7 +68,7 @@ class Comparison:
             gap = curve.gap[-1]
             rows.append(
                 (
-                    " ".join(str(name).split()),
+                    name,
                     "yes" if curve.reached else "no",
                     f"{curve.steps[-1]:,}",
                     f"{curve.passes[-1]:,.0f}",
@@ -76,16 +77,11 @@ class Comparison:
                     f"{gap:.1e}" if np.isfinite(gap) else "diverged",
                 )
             )
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = [
-            "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
-            for row in rows
-        ]
         title = (
             f"To a relative gap of {self.tol:.0e} on {self.coordinates} columns "
             f"(optimum {self.optimum:.10g})"
         )
-        return "\n".join([title, *lines])
+        return f"{title}\n{text_table(rows)}"
 
 
 def compare(

@@ -85,9 +85,11 @@ class Checks:
         return values * jnp.where(self.valid, 1, jnp.nan) if is_traced(self.valid) else values
 
 
-def require_rows(name: str, array: Any, n: int) -> None:
+def require_rows(name: str, array: Any, n: int, of: str = "X") -> None:
     if array.shape[:1] != (n,):
-        raise ValueError(f"X has {n} rows, but {name} has shape {array.shape}. Give one per row.")
+        raise ValueError(
+            f"{of} has {n} rows, but {name} has shape {array.shape}. Give one per row."
+        )
 
 
 def require_same_index(**arguments: Any) -> None:

@@ -1,6 +1,6 @@
 """Reading X: an array, nested lists or a data frame."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -9,11 +9,13 @@ import narwhals as nw
 import numpy as np
 
 from jaxlogreg.fitting.checks import as_numbers
+from jaxlogreg.fitting.precision import as_result, differentiable_dtype, has_jax_array, precision
 from jaxlogreg.matrices.dense import Dense
 from jaxlogreg.matrices.host import upload
 from jaxlogreg.model.params import Params
+from jaxlogreg.solvers.control import is_traced
 
-_SEARCH_CELLS = 2**20
+_BLOCK_CELLS = 2**20
 # Numbers in these narrow types are all exact in float32.
 _FITS_FLOAT32 = {"Boolean", "Int8", "Int16", "UInt8", "UInt16", "Float16", "Float32"}
 
@@ -35,6 +37,52 @@ class Features(NamedTuple):
             return Dense(jnp.asarray(self.device_array, dtype))
         return Dense(upload(self.read, self.shape, dtype, length))
 
+    def array(self) -> Any:
+        """All rows as floats, on the host unless they are traced. It may be the caller's own."""
+        if is_traced(self.device_array):
+            return self.device_array.astype(self.dtype)
+        return np.asarray(self.read(slice(None)), self.dtype)
+
+    def blocks(self, width: int = 0) -> Iterator[tuple[slice, Any]]:
+        """Slices with their rows, few enough for the cache even if they grow to `width` columns."""
+        if is_traced(self.device_array):
+            yield slice(None), self.device_array
+            return
+        size = max(256, _BLOCK_CELLS // max(self.shape[1], width))
+        for start in range(0, max(self.shape[0], 1), size):
+            yield slice(start, start + size), self.read(slice(start, start + size))
+
+    def map_on_host(self, function: Callable[[np.ndarray], np.ndarray], width: int) -> np.ndarray:
+        """A function of each row, block by block, so that X is never copied whole."""
+        result = None
+        for rows, block in self.blocks(width):
+            values = function(block)
+            if len(block) == self.shape[0]:
+                return values
+            if result is None:
+                result = np.empty((self.shape[0], *values.shape[1:]), values.dtype)
+            result[rows] = values
+        assert result is not None
+        return result
+
+    def product(self, weights: np.ndarray) -> np.ndarray:
+        """X·W on the host, in W's type."""
+        if self.names is None and (whole := self.read(slice(None))).dtype == weights.dtype:
+            return whole @ weights
+        return self.map_on_host(lambda block: np.asarray(block, weights.dtype) @ weights, 0)
+
+    def map(self, function: Callable[[Any], Any], width: int, *others: Any) -> Any:
+        """`width` floats from each row, by a function of any array that may use `others`."""
+        dtype = differentiable_dtype(self.dtype, self.device_array, *others)
+        with precision(dtype):
+            if self.device_array is None and not is_traced(others):
+                values = self.map_on_host(
+                    lambda block: np.asarray(function(np.asarray(block, dtype)), dtype), width
+                )
+                return as_result(values, has_jax_array(*others))
+            source = self.array() if self.device_array is None else self.device_array
+            return function(jnp.asarray(source, dtype)).astype(dtype)
+
     def require_finite(self) -> None:
         if found := self._first_cell(lambda block: ~np.isfinite(block)):
             raise ValueError(f"{found}. Impute or drop missing and infinite values first.")
@@ -48,13 +96,11 @@ class Features(NamedTuple):
         """The first bad cell, in words. A traced X cannot be searched."""
         if isinstance(self.device_array, jax.core.Tracer):
             return None
-        size = max(1, _SEARCH_CELLS // self.shape[1])
-        for start in range(0, self.shape[0], size):
-            block = self.read(slice(start, start + size))
+        for rows, block in self.blocks():
             if (bad := is_bad(block)).any():
                 row, column = np.argwhere(bad)[0]
                 name = column if self.names is None else repr(self.names[column])
-                return f"X is {block[row, column]} at row {start + row}, column {name}"
+                return f"X is {block[row, column]} at row {rows.start + row}, column {name}"
         return None
 
 
@@ -69,6 +115,16 @@ def read_features(X: Any, names: tuple | None = None) -> Features:
     if features.shape[1] == 0:
         raise ValueError("X has no columns. For a bias-only model, pass one column of zeros.")
     return features
+
+
+def frame_like(X: Any, values: Any, names: tuple | None, keep_index: bool = True) -> Any:
+    """The values as X's kind of data frame, if X is one and they are on the host."""
+    if names is None or not isinstance(values, np.ndarray):
+        return values
+    if nw.dependencies.is_pandas_dataframe(X):
+        index = X.index if keep_index else None
+        return nw.get_native_namespace(X).DataFrame(values, index, list(names), copy=False)
+    return nw.from_numpy(values, list(names), backend=nw.get_native_namespace(X)).to_native()
 
 
 def column_names(y: Any) -> tuple | None:

@@ -6,8 +6,9 @@ import jax
 import narwhals as nw
 import numpy as np
 
-from jaxlogreg.fitting.checks import Checks, as_array, at
+from jaxlogreg.fitting.checks import Checks, as_array, at, namespace
 from jaxlogreg.model.params import Classes
+from jaxlogreg.solvers.solver import require_count
 
 
 class MonitoredClasses(Classes):
@@ -24,6 +25,19 @@ def categories_of(y: Any) -> Classes | None:
     return None if categories is None else Classes.of(list(categories))
 
 
+def read_classes(classes: Any, num_classes: int | None) -> tuple[Classes | None, int | None]:
+    if num_classes is not None:
+        require_count("num_classes", num_classes, at_least=2)
+    if classes is None:
+        return None, num_classes
+    classes = Classes.of(classes)
+    if len(set(classes)) < max(len(classes), 2):
+        raise ValueError(f"classes must be two or more distinct labels, not {brief(classes)}.")
+    if num_classes not in (None, len(classes)):
+        raise ValueError(f"num_classes is {num_classes}, but there are {len(classes)} classes.")
+    return classes, len(classes)
+
+
 def find_classes(labels: np.ndarray, ordered: bool = True) -> tuple[Classes, np.ndarray]:
     """The distinct labels, sorted, and each row's index among them."""
     if labels.dtype.kind in "biuf":
@@ -31,6 +45,11 @@ def find_classes(labels: np.ndarray, ordered: bool = True) -> tuple[Classes, np.
         is_high = labels == high
         if low < high and (is_high | (labels == low)).all():  # Ten times faster than sorting.
             return Classes((low.item(), high.item())), is_high.view(np.uint8)
+        if labels.dtype.kind in "iu" and 0 <= low <= high < len(labels):  # So is counting.
+            labels = labels.astype(np.intp, copy=False)
+            occurs = np.bincount(labels) > 0
+            indices = labels if occurs.all() else (occurs.cumsum() - 1)[labels]
+            return Classes.of(np.flatnonzero(occurs)), indices
     if labels.dtype != object:
         distinct = np.unique(labels)
         return Classes.of(distinct), np.searchsorted(distinct, labels)
@@ -47,9 +66,9 @@ def find_classes(labels: np.ndarray, ordered: bool = True) -> tuple[Classes, np.
     return classes, np.fromiter(map(index.__getitem__, cells), np.int32, len(cells))
 
 
-def as_labels(y: Any) -> Any:
+def as_labels(y: Any, name: str = "y") -> Any:
     """Like `as_array`, but NumPy must not turn a NaN or a number among strings into text."""
-    labels = as_array("y", y)
+    labels = as_array(name, y)
     return (
         np.array(y, object) if isinstance(y, list | tuple) and labels.dtype.kind == "U" else labels
     )
@@ -61,9 +80,9 @@ def label_array(classes: Classes) -> np.ndarray:
     return labels if Classes.of(labels) == tuple(classes) else np.array(classes, object)
 
 
-def require_no_missing(labels: np.ndarray, checks: Checks) -> None:
+def require_no_missing(labels: Any, checks: Checks, name: str = "y") -> None:
     if labels.dtype.kind == "f":
-        present = np.isfinite(labels)
+        present = namespace(labels).isfinite(labels)
     elif labels.dtype.kind in "Mm":
         present = ~np.isnat(labels)
     elif labels.dtype == object:
@@ -71,7 +90,9 @@ def require_no_missing(labels: np.ndarray, checks: Checks) -> None:
         present = np.array([not _is_missing(label) for label in labels] if missing else [True])
     else:
         return
-    checks.require(present, lambda i: f"y is {labels[i]}{at(i)}. Drop the rows that have no label.")
+    checks.require(
+        present, lambda i: f"{name} is {labels[i]}{at(i)}. Drop the rows that have no label."
+    )
 
 
 def _is_missing(label: Any) -> bool:
@@ -79,21 +100,32 @@ def _is_missing(label: Any) -> bool:
     return label is None or str(label == label) != "True"
 
 
-def match_classes(labels: Any, classes: Classes, checks: Checks) -> Any:
-    """Each row's index in `classes`. Traced labels cannot be text, so they are then indices."""
+def match_classes(
+    labels: Any, classes: Classes, checks: Checks, name: str = "y", found: tuple | None = None
+) -> Any:
+    """Each row's index in `classes`. Traced labels cannot be text, so they are then indices.
+
+    `found` is what `find_classes` gives for the labels, if that is at hand.
+    """
     if isinstance(labels, jax.core.Tracer):
         known = np.asarray(classes) if are_numbers(classes) else np.arange(len(classes))
+        if labels.dtype.kind in "iu" and (known == np.arange(len(known))).all():
+            indices = labels.astype(np.int32)
+            checks.require((indices == labels) & (indices >= 0) & (indices < len(known)), str)
+            return indices.clip(0, len(known) - 1)
         matches = labels[:, None] == known[None]
         checks.require(matches.any(1), str)
         return jax.lax.argmax(matches, 1, np.int32)
-    found, indices = find_classes(labels, ordered=False)
+    distinct, indices = found or find_classes(labels, ordered=False)
+    if tuple(distinct) == tuple(classes):
+        return indices
     index = {label: i for i, label in enumerate(classes)}
-    indices = np.array([index.get(label, -1) for label in found], np.int32)[indices]
+    indices = np.array([index.get(label, -1) for label in distinct], np.int32)[indices]
     checks.require(
         indices >= 0,
         lambda i: (
-            f"y is {labels.item(i)!r}{at(i)}, which is not among the classes {brief(classes)}. "
-            "Correct the label, or give the right classes."
+            f"{name} is {labels.item(i)!r}{at(i)}, which is not among the classes "
+            f"{brief(classes)}. Correct the label, or give the right classes."
         ),
     )
     return indices

@@ -10,7 +10,7 @@ from jax import Array
 
 from jaxlogreg.fitting.checks import Checks, as_numbers, require_same_index
 from jaxlogreg.fitting.features import require_same_targets
-from jaxlogreg.fitting.precision import differentiable_dtype, has_jax_array, precision
+from jaxlogreg.fitting.precision import as_result, differentiable_dtype, has_jax_array, precision
 from jaxlogreg.fitting.prediction import checked_family, read_model, require_finite_model
 from jaxlogreg.fitting.problem import read_strength, require_data
 from jaxlogreg.fitting.rows import Rows, gather_rows, loss_targets
@@ -48,7 +48,7 @@ def penalty(params: Params, l1: Any = 0.0, l2: Any = 0.0) -> Any:
     with precision(dtype):
         strengths = _read_strengths(params, l1, l2, dtype, checks)
         value = _penalty(weights.reshape(len(weights), -1).astype(dtype), *strengths)
-        return _deliver(checks.poisoned(value), has_jax_array(params, l1, l2))
+        return as_result(checks.poisoned(value), has_jax_array(params, l1, l2))
 
 
 def objective(
@@ -86,17 +86,13 @@ def objective(
         value = _objective(bare, rows, *strengths, targets.family, bool(standardize))
         if is_traced(value) or not np.isfinite(value):
             require_finite_model(bare, features)
-        return _deliver(value, as_jax)
+        return as_result(value, as_jax)
 
 
 def _read_strengths(params: Params, l1: Any, l2: Any, dtype: Any, checks: Checks) -> list:
     d, names = len(params.weights), params.feature_names
     named = ("l1", l1), ("l2", l2)
     return [read_strength(name, value, d, names, checks).astype(dtype) for name, value in named]
-
-
-def _deliver(value: Array, as_jax: bool) -> Any:
-    return value if as_jax or is_traced(value) else np.asarray(value)[()]
 
 
 _penalty = jax.jit(elastic_net)

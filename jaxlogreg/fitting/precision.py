@@ -4,6 +4,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxlogreg.model.params import Params
@@ -42,3 +43,10 @@ def has_jax_array(*arguments: Any) -> bool:
         if any(type(part) is not np.ndarray and isinstance(part, jax.Array) for part in parts):
             return True
     return False
+
+
+def as_result(value: Any, as_jax: bool) -> Any:
+    """A tracer as it is, else a JAX array if the caller gave one, else a NumPy array or scalar."""
+    if isinstance(value, jax.core.Tracer):
+        return value
+    return jnp.asarray(value) if as_jax else np.asarray(value)[()]

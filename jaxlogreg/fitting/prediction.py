@@ -7,17 +7,19 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxlogreg.fitting.checks import Checks, as_numbers, require_same_index
 from jaxlogreg.fitting.features import Features, read_features
 from jaxlogreg.fitting.labels import MonitoredClasses, label_array
-from jaxlogreg.fitting.precision import differentiable_dtype, has_jax_array, precision
-from jaxlogreg.fitting.rows import read_offset, row_length, to_device
+from jaxlogreg.fitting.precision import as_result, differentiable_dtype, has_jax_array, precision
+from jaxlogreg.fitting.rows import read_offset, to_device
 from jaxlogreg.matrices.matrix import Matrix
-from jaxlogreg.model.families import BINARY, CLASSIFIERS, GAUSSIAN, MULTILABEL, Family
-from jaxlogreg.model.params import Params, family_of, to_coefficients
+from jaxlogreg.model.families import BINARY, BUILT_IN, CLASSIFIERS, GAUSSIAN, SOFTMAX, Family
+from jaxlogreg.model.params import Params, family_of, is_threshold, is_thresholded, to_coefficients
 from jaxlogreg.solvers.control import is_traced
+
+_CACHED_LOGITS = 2**14
 
 
 def logits(params: Params, X: Any, offset: Any = None) -> Any:
@@ -47,45 +49,50 @@ def predict(params: Params, X: Any, threshold: Any = None, offset: Any = None) -
     `jit` and `vmap` a model with text labels returns their indices in `params.classes`.
     """
     family = checked_family(params)
-    one_logit = np.size(params.bias) == 1
-    thresholded = family is MULTILABEL or (one_logit and family is not GAUSSIAN)
-    if threshold is not None and not thresholded:
+    if threshold is not None and not is_thresholded(params):
         raise ValueError("threshold applies only to binary and multilabel models.")
     if family is GAUSSIAN:
         return logits(params, X, offset)
-    if thresholded:
-        probabilities = predict_proba(params, X, offset)
-        threshold = as_numbers("threshold", params.threshold if threshold is None else threshold)
-        Checks().require(
-            (threshold >= 0) & (threshold <= 1), lambda _: "threshold must be between 0 and 1."
-        )
-        if threshold.shape not in ((), probabilities.shape[1:]):
-            raise ValueError("threshold must be one number or, for multilabel, one per label.")
-        with precision(probabilities.dtype):
-            indices = (
-                probabilities
-                >= threshold.astype(probabilities.dtype).reshape(
-                    (1,) * threshold.ndim + threshold.shape
-                )
-            ).astype(np.int32)
-    elif family.probabilities is None:
+    if family.probabilities is None:
         raise ValueError("A row loss does not say how to predict. Use logits instead.")
+    if is_thresholded(params):
+        indices = decide(params, predict_proba(params, X, offset), threshold)
     else:
         indices = _apply(params, X, offset, _largest)
     if params.classes is None:
-        return indices
-    if isinstance(indices, jax.Array) and _fit_in_jax(params.classes):
-        return jnp.asarray(params.classes)[indices]
+        return indices.astype(np.int32)
+    if isinstance(indices, jax.Array):
+        indices = indices.astype(np.int32)
+        if _fit_in_jax(params.classes):
+            return jnp.asarray(params.classes)[indices]
     if is_traced(indices) and isinstance(params.classes, MonitoredClasses):
         raise ValueError(
             "A monitor is compiled, so predict cannot return these labels in it. Fit on integer "
             "labels, or predict indices with dataclasses.replace(params, classes=range(K))."
         )
-    return indices if is_traced(indices) else label_array(params.classes)[indices]
+    return indices if is_traced(indices) else label_array(params.classes).take(indices)
 
 
-def _largest(logits: Array) -> Array:
-    return jnp.argmax(logits, axis=1).astype(jnp.int32)
+def decide(params: Params, probabilities: Any, threshold: Any = None) -> Any:
+    """Whether each row or label is positive, or each row's likeliest class."""
+    if not is_thresholded(params):
+        return _largest(probabilities)
+    if probabilities.ndim == 2 and family_of(params) is SOFTMAX:
+        probabilities = probabilities[:, 1]
+    if threshold is None:
+        threshold = np.array(params.threshold)
+    else:
+        threshold = as_numbers("threshold", threshold)
+        Checks().require(is_threshold(threshold), lambda _: "threshold must be between 0 and 1.")
+    if threshold.shape not in ((), probabilities.shape[1:]):
+        raise ValueError("threshold must be one number or, for multilabel, one per label.")
+    threshold = threshold.astype(probabilities.dtype)
+    with precision(probabilities.dtype if isinstance(probabilities, jax.Array) else None):
+        return probabilities >= (threshold[None] if threshold.ndim else threshold)
+
+
+def _largest(logits: Any) -> Any:
+    return logits.argmax(1) if isinstance(logits, np.ndarray) else lax.argmax(logits, 1, np.int32)
 
 
 def _fit_in_jax(classes: Any) -> bool:
@@ -141,18 +148,47 @@ def _apply(params: Params, X: Any, offset: Any, finish: Callable | None) -> Any:
     require_same_index(X=X, offset=offset)
     bare, features, dtype = read_model(params, X, offset)
     n = features.shape[0]
+    offset = read_offset(offset, n, bare.bias.size, Checks())
+    if features.device_array is None and not is_traced(bare.weights, bare.bias, offset):
+        values = _logits_on_host(bare, features, offset, dtype)
+        if finish is not None and family_of(params) in BUILT_IN:
+            values, finish = _finish_on_host(finish, values), None
+        if finish is None and not as_jax:
+            return values
+        with precision(dtype):
+            return as_result(finish(jnp.asarray(values)) if finish else values, as_jax)
     with precision(dtype):
-        offset = read_offset(offset, n, bare.bias.size, Checks())
-        length = row_length(features, offset, bare) if n else 0
-        matrix = features.matrix(dtype, length)
-        values, finite = _transform(bare, matrix, to_device(offset, dtype, length), finish)
+        matrix = features.matrix(dtype, n)
+        values, finite = _transform(bare, matrix, to_device(offset, dtype, n), finish)
         if is_traced(finite) or not finite:
             require_finite_model(bare, features)
-        if is_traced(values):
-            return values[:n]
-        if length == n and as_jax:
-            return values
-        return jnp.asarray(np.asarray(values)[:n]) if as_jax else np.array(np.asarray(values)[:n])
+        return values
+
+
+def _logits_on_host(bare: Params, features: Features, offset: Any, dtype: np.dtype) -> np.ndarray:
+    """JAX would have to copy X, which takes longer than this one product."""
+    weights = bare.weights.astype(dtype, copy=False)
+    with np.errstate(all="ignore"):
+        values = features.product(weights)
+        values += bare.bias
+        if offset is not None:
+            values += offset.reshape(values.shape)
+    if not np.isfinite(values).all():
+        require_finite_model(bare, features)
+    return values
+
+
+def _finish_on_host(finish: Callable, logits: np.ndarray) -> np.ndarray:
+    if finish is _largest:
+        return finish(logits)
+    size = max(1, _CACHED_LOGITS // (logits[:1].size or 1))
+    # NumPy reduces short rows several times faster column by column.
+    order: Any = "F" if logits[:1].size <= 32 else "C"
+    with np.errstate(all="ignore"):
+        for start in range(0, len(logits), size):
+            block = logits[start : start + size]
+            block[...] = finish(np.asarray(block, order=order))
+    return logits
 
 
 @partial(jax.jit, static_argnums=3)

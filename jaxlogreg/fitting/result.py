@@ -1,6 +1,6 @@
 """What a fit returns."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
@@ -54,6 +54,10 @@ class Result:
     def converged(self) -> Any:
         return self.status == Status.CONVERGED
 
+    def with_threshold(self, threshold: Any) -> "Result":
+        """The same result, with this threshold in its parameters."""
+        return replace(self, params=self.params.with_threshold(threshold))
+
     def __str__(self) -> str:
         if not isinstance(self.status, Status):
             return repr(self)
@@ -68,3 +72,10 @@ class Result:
             f"{model}\n{self.status} after {self.steps} steps: "
             f"objective {self.objective:.8g}, {gap}"
         )
+
+
+def params_of(model: Result | Params) -> Params:
+    params = model.params if isinstance(model, Result) else model
+    if not isinstance(params, Params):
+        raise ValueError(f"Expected a result of fit or its Params, not {type(model).__name__}.")
+    return params

@@ -12,6 +12,7 @@ from jaxlogreg.fitting.labels import (
     categories_of,
     find_classes,
     match_classes,
+    read_classes,
     require_no_missing,
 )
 from jaxlogreg.model.families import (
@@ -24,7 +25,6 @@ from jaxlogreg.model.families import (
     Family,
 )
 from jaxlogreg.model.params import Classes
-from jaxlogreg.solvers.solver import require_count
 
 
 class Targets(NamedTuple):
@@ -53,7 +53,7 @@ def read_targets(
         raise ValueError(f"y must have shape (n,) or (n, K), not {values.shape}.")
     if values.shape[1:] == (1,):
         values = values[:, 0]
-    classes, num_classes = _read_classes(classes, num_classes)
+    classes, num_classes = read_classes(classes, num_classes)
 
     if family not in (None, MULTILABEL, *CLASSIFIERS) and (family is GAUSSIAN or not num_classes):
         values = as_numbers("y", values)
@@ -76,19 +76,6 @@ def read_targets(
         indices = match_classes(values, classes or Classes(range(num_classes or 2)), checks)
     count = len(classes) if classes else num_classes or 2
     return _from_indices(indices, family, classes, count)
-
-
-def _read_classes(classes: Any, num_classes: int | None) -> tuple[Classes | None, int | None]:
-    if num_classes is not None:
-        require_count("num_classes", num_classes, at_least=2)
-    if classes is None:
-        return None, num_classes
-    classes = Classes.of(classes)
-    if len(set(classes)) < max(len(classes), 2):
-        raise ValueError(f"classes must be two or more distinct labels, not {brief(classes)}.")
-    if num_classes not in (None, len(classes)):
-        raise ValueError(f"num_classes is {num_classes}, but there are {len(classes)} classes.")
-    return classes, len(classes)
 
 
 def _may_be_fractions(values: Any) -> bool:

@@ -12,19 +12,31 @@ from jaxlogreg.fitting.targets import Targets
 from jaxlogreg.model.families import BINARY, CLASSIFIERS, MULTILABEL
 from jaxlogreg.model.params import Classes
 
+_ALL_ZERO = "Every row has weight 0. Some weights must be above zero."
+
+
+def read_sample_weight(sample_weight: Any, n: int, checks: Checks, of: str = "X") -> Any:
+    """Floats of shape (n,) on the caller's scale, or None."""
+    if sample_weight is None:
+        return None
+    weights = as_numbers("sample_weight", sample_weight)
+    weights = weights[:, 0] if weights.shape[1:] == (1,) else weights
+    require_rows("sample_weight", weights, n, of)
+    if weights.ndim != 1:
+        raise ValueError(f"sample_weight must have shape (n,), not {weights.shape}.")
+    checks.non_negative("sample_weight", weights, "row")
+    checks.require(weights.any(), lambda _: _ALL_ZERO)
+    if isinstance(weights, np.ndarray):
+        return weights.astype(np.float64, copy=False)
+    return weights if weights.dtype == np.float64 else weights.astype(np.float32)
+
 
 def weigh_rows(
     targets: Targets, sample_weight: Any, class_weight: Any, checks: Checks
 ) -> tuple[Targets, Any]:
     """Weights that sum to 1, or None if all are equal. Class weights also tilt soft targets."""
-    weights = None
-    if sample_weight is not None:
-        weights = as_numbers("sample_weight", sample_weight)
-        weights = weights[:, 0] if weights.shape[1:] == (1,) else weights
-        require_rows("sample_weight", weights, len(targets.values))
-        if weights.ndim != 1:
-            raise ValueError(f"sample_weight must have shape (n,), not {weights.shape}.")
-        checks.non_negative("sample_weight", weights, "row")
+    weights = read_sample_weight(sample_weight, len(targets.values), checks)
+    if weights is not None:
         weights = _normalized(weights, checks)
     if class_weight is None:
         return targets, weights
@@ -46,7 +58,7 @@ def require_every_class(targets: Targets, weights: Any, checks: Checks) -> None:
     if targets.family in CLASSIFIERS:
         classes = _classes(targets)
         checks.require(
-            _class_totals(targets, weights) > 0,
+            class_totals(targets, weights) > 0,
             lambda k: (
                 f"Class {classes[k[0]]!r} has no rows, or none with any weight. Remove it from "
                 "classes, num_classes or y's categories, along with its rows."
@@ -62,9 +74,9 @@ def require_every_class(targets: Targets, weights: Any, checks: Checks) -> None:
 
 def _normalized(weights: Any, checks: Checks) -> Any:
     if isinstance(weights, np.ndarray):
-        weights = weights.astype(np.float64)
+        weights = weights.astype(np.float64, copy=False)
     largest = weights.max()
-    checks.require(largest > 0, lambda _: "Every row has weight 0. Some must count.")
+    checks.require(largest > 0, lambda _: _ALL_ZERO)
     weights = weights / largest  # So that the sum cannot overflow.
     return weights / weights.sum()
 
@@ -76,7 +88,7 @@ def _class_factors(targets: Targets, weights: Any, class_weight: Any, checks: Ch
     if isinstance(class_weight, str):
         if class_weight != "balanced":
             raise ValueError(f'class_weight={class_weight!r} is unknown. Did you mean "balanced"?')
-        totals = _class_totals(targets, weights)
+        totals = class_totals(targets, weights)
         return totals.sum() / len(classes) / namespace(totals).where(totals > 0, totals, 1)
     if is_pandas_series(class_weight):
         class_weight = class_weight.to_dict()
@@ -102,7 +114,8 @@ def _class_probabilities(targets: Targets) -> Any:
     return values if values.ndim == 2 else namespace(values).stack([1 - values, values], axis=1)
 
 
-def _class_totals(targets: Targets, weights: Any) -> Any:
+def class_totals(targets: Targets, weights: Any) -> Any:
+    """The weight of each class or label."""
     if not targets.are_indices:
         return _total(_class_probabilities(targets), weights)
     count = max(targets.width, 2)

@@ -152,6 +152,25 @@ def _softmax_diagonal(z: Array) -> Array:
     return p * complements
 
 
+# These three take NumPy arrays too, for which a call into JAX would cost more than they do.
+
+
+def _sigmoid(z: Array) -> Array:
+    xp = z.__array_namespace__()
+    odds = xp.exp(xp.minimum(z, 0))
+    return odds / (odds + xp.exp(-xp.maximum(z, 0)))
+
+
+def _softmax(z: Array) -> Array:
+    exponentials = z.__array_namespace__().exp(z - z.max(-1, keepdims=True))
+    return exponentials / exponentials.sum(-1, keepdims=True)
+
+
+def _normalized_sigmoids(z: Array) -> Array:
+    """In log space, where sigmoids that all underflow still have a ratio."""
+    return _softmax(-z.__array_namespace__().logaddexp(0, -z))
+
+
 def _sigmoid_family(name: str, probabilities: Callable[[Array], Array]) -> Family:
     return Family(
         loss=lambda z, y: _sigmoid_losses(z, y).sum(),
@@ -163,14 +182,13 @@ def _sigmoid_family(name: str, probabilities: Callable[[Array], Array]) -> Famil
     )
 
 
-BINARY = _sigmoid_family("binary", jax.nn.sigmoid)
-MULTILABEL = _sigmoid_family("multilabel", jax.nn.sigmoid)
-# Normalised in log space, where sigmoids that all underflow still have a ratio.
-ONE_VS_REST = _sigmoid_family("multilabel", lambda z: jax.nn.softmax(jax.nn.log_sigmoid(z)))
+BINARY = _sigmoid_family("binary", _sigmoid)
+MULTILABEL = _sigmoid_family("multilabel", _sigmoid)
+ONE_VS_REST = _sigmoid_family("multilabel", _normalized_sigmoids)
 SOFTMAX = Family(
     loss=_softmax_loss,
     name="softmax",
-    probabilities=jax.nn.softmax,
+    probabilities=_softmax,
     link=jnp.log,
     escape=lambda y: jnp.where(y == 0, -1, 0),
     diagonal=_softmax_diagonal,
@@ -185,6 +203,8 @@ GAUSSIAN = Family(
 
 CLASSIFIERS = (BINARY, SOFTMAX, ONE_VS_REST)
 """The families that give each row one class."""
+
+BUILT_IN = (*CLASSIFIERS, MULTILABEL, GAUSSIAN)
 
 _BY_NAME = {family.name: family for family in (BINARY, SOFTMAX, MULTILABEL, GAUSSIAN)}
 

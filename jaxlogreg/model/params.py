@@ -1,6 +1,6 @@
 """`Params`: a model's weights and bias, and what is needed to read them."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -52,7 +52,8 @@ class Params:
         classes: the labels, in the order of the logits. The last of two is the positive one.
             With the multilabel family they make the model one-vs-rest.
         feature_names: the columns of the data frame that the model was fitted on.
-        threshold: the probability from which `predict` answers positive.
+        threshold: the probability from which `predict` answers positive. For the multilabel
+            family it may be one per label.
         target_names: the columns of y, if it was a data frame of several.
         needs_offset: whether the model was fitted with an offset.
     """
@@ -62,7 +63,7 @@ class Params:
     family: FamilyLike | None = field(default=None, metadata=_STATIC)
     classes: Any = field(default=None, metadata=_STATIC)
     feature_names: Any = field(default=None, metadata=_STATIC)
-    threshold: float = field(default=0.5, metadata=_STATIC)
+    threshold: Any = field(default=0.5, metadata=_STATIC)
     target_names: tuple | None = field(default=None, metadata=_STATIC)
     needs_offset: bool = field(default=False, metadata=_STATIC)
 
@@ -71,6 +72,45 @@ class Params:
             object.__setattr__(self, "classes", Classes.of(self.classes))
         if self.feature_names is not None:
             object.__setattr__(self, "feature_names", tuple(self.feature_names))
+        if type(self.threshold) is not float:
+            object.__setattr__(self, "threshold", _read_threshold(self.threshold))
+
+    def with_threshold(self, threshold: Any) -> "Params":
+        """The same model, with this threshold for `predict`."""
+        if not is_thresholded(self):
+            raise ValueError("threshold applies only to binary and multilabel models.")
+        return replace(self, threshold=_read_threshold(threshold))
+
+
+def _read_threshold(threshold: Any) -> float | tuple[float, ...]:
+    """Python floats, since the threshold is part of `jit`'s key."""
+    if isinstance(threshold, jax.core.Tracer):
+        raise ValueError("Params cannot hold a traced threshold. Pass it to predict instead.")
+    values = np.asarray(threshold, float)
+    if values.ndim > 1 or not is_threshold(values).all():
+        raise ValueError(
+            f"threshold must be one number between 0 and 1, or one per label: {threshold}"
+        )
+    return tuple(values.tolist()) if values.ndim else float(values)
+
+
+def is_threshold(value: Any) -> Any:
+    """Infinity is one too: only there is no row positive."""
+    return (value >= 0) & ((value <= 1) | (value == np.inf))
+
+
+def is_thresholded(params: Params) -> bool:
+    """Whether `predict` compares probabilities with a threshold."""
+    family = family_of(params)
+    if family is families.SOFTMAX:
+        return np.size(params.bias) == 2
+    one_logit = np.size(params.bias) == 1
+    return family is families.MULTILABEL or (one_logit and family is not families.GAUSSIAN)
+
+
+def classes_of(params: Params) -> Classes:
+    """The classes, or the names of a multilabel model's labels. By default 0 to K - 1."""
+    return params.classes or Classes(params.target_names or range(max(np.size(params.bias), 2)))
 
 
 def family_of(params: Params) -> Family:

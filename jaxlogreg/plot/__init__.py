@@ -1,0 +1,15 @@
+"""Plots, through matplotlib. Each takes `ax`, or makes a new figure, and returns the axes."""
+
+from jaxlogreg.plot.evaluation import calibration, confusion_matrix, precision_recall, roc
+from jaxlogreg.plot.models import coefficients, decision_boundary
+from jaxlogreg.plot.solvers import convergence
+
+__all__ = [
+    "calibration",
+    "coefficients",
+    "confusion_matrix",
+    "convergence",
+    "decision_boundary",
+    "precision_recall",
+    "roc",
+]

@@ -1,0 +1,34 @@
+"""Axes, and users' names on them. matplotlib would typeset a name with $ and hide one with _."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+
+def axes(ax: Any) -> Any:
+    if ax is not None:
+        return ax
+    try:
+        from matplotlib import pyplot
+    except ImportError as error:
+        raise ImportError("Plots need matplotlib. Run: pip install matplotlib") from error
+    return pyplot.subplots(layout="constrained")[1]
+
+
+def legend(ax: Any, handles: Sequence, names: Sequence, place: str = "best") -> None:
+    """Name these artists, beside those that the axes have named already."""
+    for handle, name in zip(handles, names, strict=True):
+        # With a leading space, no name starts with _.
+        handle.set_label(f" {name}" if str(name).startswith("_") else str(name))
+    for text in ax.legend(loc=place).get_texts():
+        text.set_parse_math(False)
+
+
+def colors(count: int) -> np.ndarray:
+    """One RGBA row per class, all different."""
+    from matplotlib import colormaps
+
+    if count <= 10:
+        return colormaps["tab10"](np.arange(count))
+    return colormaps["turbo"](np.linspace(0, 1, count))
