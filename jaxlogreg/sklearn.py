@@ -6,7 +6,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from scipy.special import log_softmax
+from scipy.special import log_expit, log_softmax
 
 from jaxlogreg.fitting import fit, prediction
 from jaxlogreg.fitting.checks import Checks
@@ -116,23 +116,21 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """One column per class, for two classes too."""
-        return self._apply(prediction.predict_proba, X, as_softmax=True)
+        p = self._apply(prediction.predict_proba, X)
+        return np.column_stack([1 - p, p]) if p.ndim == 1 else p
 
     def predict_log_proba(self, X: Any) -> np.ndarray:
-        logits = self._apply(prediction.logits, X, as_softmax=True)
-        return log_softmax(logits, axis=1)
+        z = self.decision_function(X)
+        return log_expit(np.column_stack([-z, z])) if z.ndim == 1 else log_softmax(z, axis=1)
 
     def predict(self, X: Any) -> np.ndarray:
         indices = self._apply(prediction.predict, X)
         return self.classes_[indices]
 
-    def _apply(self, function: Callable, X: Any, as_softmax: bool = False) -> np.ndarray:
-        check_is_fitted(self, "coef_")
-        params = self._params()
-        if as_softmax and params.weights.ndim == 1:
-            sides = np.array([0, 1], params.weights.dtype)
-            params = Params(params.weights[:, None] * sides, params.bias * sides)
-        return function(params, validate_data(self, X, reset=False, **_READING))
+    def _apply(self, function: Callable, X: Any) -> np.ndarray:
+        if not hasattr(self, "coef_"):
+            check_is_fitted(self, "coef_")
+        return function(self._params(), validate_data(self, X, reset=False, **_READING))
 
     def _params(self) -> Params:
         """From `coef_` and `intercept_`, which scikit-learn's users may set."""

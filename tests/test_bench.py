@@ -5,11 +5,14 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.datasets import load_digits
 
 import jaxlogreg as jl
-from bench import conditioning, peers, report, workloads
+from bench import accelerator, conditioning, evaluation, minibatch, peers, report, workloads
 from bench.worker import objective
 from tests.reference import Reference, make_data
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
@@ -110,3 +113,25 @@ def test_public_workloads_reach_the_optimum_that_scikit_learn_finds(
     assert result.passes < 80
     value = objective(X, y, (result.params.weights, result.params.bias))
     assert_allclose(value, optimum, 1e-5 if name == "mnist" else 2e-8)
+
+
+def test_prediction_and_metrics_are_raced_on_equal_answers():
+    for count in 2, 5:
+        for name, ours, theirs in evaluation.pairs(200, count):
+            if "curve" not in name:
+                answer = theirs()
+                binary = (name, count) == ("predict_proba", 2)
+                assert_allclose(ours(), answer[:, 1] if binary else answer)
+    assert "roc\\_auc, 5 classes" in evaluation.race([100])
+
+
+def test_minibatch_contenders_reach_the_same_loss():
+    X, y = load_digits(return_X_y=True)
+    table = minibatch.race(np.float32(X[:1700] / 16), y[:1700], epochs=2)
+    losses = [float(line.split("|")[-2]) for line in table.splitlines()[2:5]]
+    assert losses == pytest.approx([losses[0]] * 3, abs=0.002)
+    assert losses[0] < np.log(10) - 0.05
+
+
+def test_accelerator_table_at_a_small_size():
+    assert "10 fits of 1,000" in accelerator.race(1e-4, None)

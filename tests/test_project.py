@@ -2,8 +2,6 @@
 
 import ast
 import re
-import runpy
-import sys
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -34,16 +32,6 @@ def test_code_in_the_docs(page, tmp_path, monkeypatch):
 def test_links_in_the_docs(page):
     for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text("utf-8")):
         assert (page.parent / target).exists()
-
-
-def test_solver_comparison_example(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(sys, "argv", ["", str(tmp_path / "race.png")])
-    race = runpy.run_path(str(ROOT / "examples/compare_solvers.py"))["race"]
-    plt.close("all")
-    assert all(curve.reached for curve in race.curves.values())
-    assert race["Newton"].steps[-1] < 10 < 100 < race["Gradient descent"].steps[-1]
-    assert str(race) in capsys.readouterr().out
-    assert (tmp_path / "race.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_imports_point_down():

@@ -18,6 +18,7 @@ from jaxlogreg.solvers.control import is_traced
 _BLOCK_CELLS = 2**20
 # Numbers in these narrow types are all exact in float32.
 _FITS_FLOAT32 = {"Boolean", "Int8", "Int16", "UInt8", "UInt16", "Float16", "Float32"}
+_FLOAT_TYPES: dict[frozenset, np.dtype] = {}
 
 
 class Features(NamedTuple):
@@ -161,19 +162,29 @@ def _from_frame(X: Any, names: tuple | None) -> Features:
         if missing := [name for name in names if name not in present]:
             raise ValueError(f"X lacks columns that the model was fitted on: {missing}.")
         frame = frame.select(nw.col(*names))
-    schema = frame.schema
-    if other := [n for n, kind in schema.items() if not (kind.is_numeric() or kind == nw.Boolean)]:
-        raise ValueError(
-            f"X has columns that are not numeric: {other}. Drop them, or encode them, "
-            "as with pandas.get_dummies. Make sparse columns dense."
-        )
-    narrow = all(str(kind) in _FITS_FLOAT32 for kind in schema.values())
-    dtype = np.dtype(np.float32 if narrow else np.float64)
     native = frame.to_native()
+    dtype = _float_type(
+        frame, frozenset(native.dtypes if hasattr(native, "dtypes") else native.schema.types)
+    )
 
     def read(rows: slice) -> np.ndarray:
+        whole = rows.indices(len(native)) == (0, len(native), 1)
         if nw.dependencies.is_pandas_dataframe(native):  # Else mixed columns become objects.
-            return native.iloc[rows].to_numpy(dtype, na_value=np.nan)
-        return frame[rows].select(nw.all().cast(nw.Float64)).to_numpy()
+            return (native if whole else native.iloc[rows]).to_numpy(dtype, na_value=np.nan)
+        return np.asarray((frame if whole else frame[rows]).to_numpy(), dtype)
 
     return Features(frame.shape, dtype, tuple(frame.columns), read)
+
+
+def _float_type(frame: Any, native_types: frozenset) -> np.dtype:
+    """Remembered, since reading a schema takes longer than predicting a few rows."""
+    if native_types not in _FLOAT_TYPES:
+        schema = frame.schema
+        if other := [n for n, t in schema.items() if not (t.is_numeric() or t == nw.Boolean)]:
+            raise ValueError(
+                f"X has columns that are not numeric: {other}. Drop them, or encode them, "
+                "as with pandas.get_dummies. Make sparse columns dense."
+            )
+        narrow = all(str(kind) in _FITS_FLOAT32 for kind in schema.values())
+        _FLOAT_TYPES[native_types] = np.dtype(np.float32 if narrow else np.float64)
+    return _FLOAT_TYPES[native_types]

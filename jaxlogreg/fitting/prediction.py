@@ -15,7 +15,15 @@ from jaxlogreg.fitting.labels import MonitoredClasses, label_array
 from jaxlogreg.fitting.precision import as_result, differentiable_dtype, has_jax_array, precision
 from jaxlogreg.fitting.rows import read_offset, to_device
 from jaxlogreg.matrices.matrix import Matrix
-from jaxlogreg.model.families import BINARY, BUILT_IN, CLASSIFIERS, GAUSSIAN, SOFTMAX, Family
+from jaxlogreg.model.families import (
+    BINARY,
+    BUILT_IN,
+    CLASSIFIERS,
+    GAUSSIAN,
+    MULTILABEL,
+    SOFTMAX,
+    Family,
+)
 from jaxlogreg.model.params import Params, family_of, is_threshold, is_thresholded, to_coefficients
 from jaxlogreg.solvers.control import is_traced
 
@@ -49,57 +57,69 @@ def predict(params: Params, X: Any, threshold: Any = None, offset: Any = None) -
     `jit` and `vmap` a model with text labels returns their indices in `params.classes`.
     """
     family = checked_family(params)
-    if threshold is not None and not is_thresholded(params):
-        raise ValueError("threshold applies only to binary and multilabel models.")
+    threshold = read_threshold(params, threshold)
     if family is GAUSSIAN:
         return logits(params, X, offset)
     if family.probabilities is None:
         raise ValueError("A row loss does not say how to predict. Use logits instead.")
-    if is_thresholded(params):
-        indices = decide(params, predict_proba(params, X, offset), threshold)
-    else:
-        indices = _apply(params, X, offset, _largest)
-    if params.classes is None:
-        return indices.astype(np.int32)
-    if isinstance(indices, jax.Array):
-        indices = indices.astype(np.int32)
-        if _fit_in_jax(params.classes):
-            return jnp.asarray(params.classes)[indices]
-    if is_traced(indices) and isinstance(params.classes, MonitoredClasses):
+    scores = _apply(params, X, offset, None if threshold is None else family.probabilities)
+    labels = None if params.classes is None else label_array(params.classes)
+    if isinstance(scores, np.ndarray) and not is_traced(threshold):
+        indices = decide(family, scores, threshold)
+        return indices.astype(np.int32) if labels is None else labels.take(indices)
+    numbers = None if labels is None else _as_jax_labels(labels)
+    with precision(differentiable_dtype(scores.dtype, threshold)):
+        answers = _answer(family, scores, threshold, numbers)
+    if labels is None or numbers is not None:
+        return answers
+    if is_traced(answers) and isinstance(params.classes, MonitoredClasses):
         raise ValueError(
             "A monitor is compiled, so predict cannot return these labels in it. Fit on integer "
             "labels, or predict indices with dataclasses.replace(params, classes=range(K))."
         )
-    return indices if is_traced(indices) else label_array(params.classes).take(indices)
+    return answers if is_traced(answers) else labels.take(np.asarray(answers))
 
 
-def decide(params: Params, probabilities: Any, threshold: Any = None) -> Any:
-    """Whether each row or label is positive, or each row's likeliest class."""
+def read_threshold(params: Params, threshold: Any = None) -> Any:
+    """The given threshold, else the model's, or None if it takes the likeliest class."""
     if not is_thresholded(params):
-        return _largest(probabilities)
-    if probabilities.ndim == 2 and family_of(params) is SOFTMAX:
-        probabilities = probabilities[:, 1]
+        if threshold is not None:
+            raise ValueError("threshold applies only to binary and multilabel models.")
+        return None
     if threshold is None:
         threshold = np.array(params.threshold)
     else:
         threshold = as_numbers("threshold", threshold)
         Checks().require(is_threshold(threshold), lambda _: "threshold must be between 0 and 1.")
-    if threshold.shape not in ((), probabilities.shape[1:]):
+    if threshold.ndim and (family_of(params), threshold.shape) != (
+        MULTILABEL,
+        np.shape(params.bias),
+    ):
         raise ValueError("threshold must be one number or, for multilabel, one per label.")
-    threshold = threshold.astype(probabilities.dtype)
-    with precision(probabilities.dtype if isinstance(probabilities, jax.Array) else None):
-        return probabilities >= (threshold[None] if threshold.ndim else threshold)
+    return threshold
 
 
-def _largest(logits: Any) -> Any:
-    return logits.argmax(1) if isinstance(logits, np.ndarray) else lax.argmax(logits, 1, np.int32)
+def decide(family: Family, scores: Any, threshold: Any) -> Any:
+    """Whether each probability reaches the threshold or, with none, each row's best class."""
+    if threshold is None:
+        is_host = isinstance(scores, np.ndarray)
+        return scores.argmax(1) if is_host else lax.argmax(scores, 1, np.int32)
+    scores = scores[:, 1] if family is SOFTMAX else scores
+    return scores >= (threshold[None] if threshold.ndim else threshold).astype(scores.dtype)
 
 
-def _fit_in_jax(classes: Any) -> bool:
-    labels = label_array(classes)
+@partial(jax.jit, static_argnums=0)
+def _answer(family: Family, scores: Array, threshold: Array | None, labels: Array | None) -> Array:
+    indices = decide(family, scores, threshold).astype(jnp.int32)
+    return indices if labels is None else labels[indices]
+
+
+def _as_jax_labels(labels: np.ndarray) -> np.ndarray | None:
+    """The labels in a type of JAX's, if one holds them exactly."""
     if labels.dtype.kind not in "biuf":
-        return False
-    return bool((labels.astype(jax.dtypes.canonicalize_dtype(labels.dtype)) == labels).all())
+        return None
+    narrowed = labels.astype(jax.dtypes.canonicalize_dtype(labels.dtype))
+    return narrowed if (narrowed == labels).all() else None
 
 
 def checked_family(params: Params) -> Family:
@@ -179,8 +199,6 @@ def _logits_on_host(bare: Params, features: Features, offset: Any, dtype: np.dty
 
 
 def _finish_on_host(finish: Callable, logits: np.ndarray) -> np.ndarray:
-    if finish is _largest:
-        return finish(logits)
     size = max(1, _CACHED_LOGITS // (logits[:1].size or 1))
     # NumPy reduces short rows several times faster column by column.
     order: Any = "F" if logits[:1].size <= 32 else "C"

@@ -67,7 +67,7 @@ class Result:
             model += f", for {params.classes[1]!r} against {params.classes[0]!r}"
         elif params.classes is not None:
             model += f" and {len(params.classes)} classes"
-        gap = f"gap at most {self.gap:.1e}" if self.gap < np.inf else "gap unknown"
+        gap = f"gap at most {self.gap:.1e}" if float(self.gap) < np.inf else "gap unknown"
         return (
             f"{model}\n{self.status} after {self.steps} steps: "
             f"objective {self.objective:.8g}, {gap}"

@@ -157,10 +157,10 @@ def confusion_of(sample: Sample) -> Any:
 def tally_of(sample: Sample) -> Tally:
     truth, answers, width = sample.truth, sample.answers, sample.width
     if sample.multilabel:
-        counts = map(sample.sum, (truth & answers, answers, truth))
+        counts = [sample.sum(rows) for rows in (truth & answers, answers, truth)]
     else:  # Not from the confusion matrix, which with many classes is far larger than the rows.
         misses, hits = sample.totals(2 * truth + (truth == answers), 2 * width).reshape(-1, 2).T
-        counts = iter((hits, sample.totals(answers, width), hits + misses))
+        counts = [hits, sample.totals(answers, width), hits + misses]
     hits, predicted, actual = map(sample.floats, counts)
     return Tally(hits, predicted, actual, sample.floats(sample.total_weight()))
 

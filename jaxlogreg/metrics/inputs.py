@@ -44,13 +44,12 @@ def read_predictions(
             "both as one label per row, or both as one column of 0 and 1 per label."
         )
     if rows.truth.ndim == 2:
-        return rows.of(*(_indicators(*pair, checks) for pair in labels.items()), None)
+        return rows.of([_indicators(*pair, checks) for pair in labels.items()], None)
     if not indexed and classes is None and all(v.dtype.kind in "biuf" for v in labels.values()):
         for name, values in labels.items():
             _require_labels(values, checks, name)
-        return rows.of(*labels.values(), None)
-    indices, classes = _index(labels, classes, y, num_classes, checks)
-    return rows.of(*indices, classes)
+        return rows.of(list(labels.values()), None)
+    return rows.of(*_index(labels, classes, y, num_classes, checks))
 
 
 def read_scores(
@@ -80,7 +79,7 @@ def read_scores(
         checks.finite(name, scores)
     if scores.ndim > labels.ndim:
         require_sums_of_one(name, scores, checks)
-    return rows.of(truth, scores, classes)
+    return rows.of([truth, scores], classes)
 
 
 def require_sums_of_one(name: str, values: Any, checks: Checks) -> None:
@@ -100,7 +99,8 @@ class _Rows(NamedTuple):
     checks: Checks
     as_jax: bool
 
-    def of(self, truth: Any, answers: Any, classes: Classes | None) -> Sample:
+    def of(self, arrays: list, classes: Classes | None) -> Sample:
+        truth, answers = arrays
         return Sample(truth, answers, self.weights, classes, self.checks, self.as_jax)
 
 

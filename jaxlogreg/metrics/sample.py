@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlogreg.fitting.checks import Checks, as_numbers, namespace
-from jaxlogreg.fitting.precision import as_result
+from jaxlogreg.fitting.precision import as_result, precision
 from jaxlogreg.model.params import Classes
 
 _BLOCK_ROWS = 256
@@ -120,7 +120,9 @@ class Sample:
     def deliver(self, result: Any) -> Any:
         if self.xp is np and not self.as_jax:
             return result
-        return jax.tree.map(lambda x: as_result(self.checks.poisoned(x), True), result)
+        # A float64 threshold must keep its digits.
+        with precision(self.answers.dtype if self.xp is np else None):
+            return jax.tree.map(lambda x: as_result(self.checks.poisoned(x), True), result)
 
 
 def ratio(numerator: Any, denominator: Any, empty: float = 0.0) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxlogreg.fitting.checks import namespace, require_same_index
 from jaxlogreg.fitting.features import require_same_targets
-from jaxlogreg.fitting.prediction import decide, predict_proba
+from jaxlogreg.fitting.prediction import decide, predict_proba, read_threshold
 from jaxlogreg.fitting.result import Result, params_of
 from jaxlogreg.fitting.tables import text_table
 from jaxlogreg.metrics.confusion import Tally, accuracy_of, averaged, confusion_of, tally_of
@@ -121,7 +121,9 @@ def report(
     if multilabel != scored.multilabel:
         needed = "one column of 0 and 1 per label" if multilabel else "one label per row"
         raise ValueError(f"This model needs y as {needed}.")
-    decided = replace(scored, answers=decide(params, scored.answers))
+    decided = replace(
+        scored, answers=decide(family_of(params), scored.answers, read_threshold(params))
+    )
     tally = tally_of(decided)
     rates = Tally.precision, Tally.recall, Tally.f_score, Tally.false_positive_rate
     measures = {

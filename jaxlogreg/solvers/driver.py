@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxlogreg.model.params import Params, from_coefficients, to_coefficients
 from jaxlogreg.solvers import stopping
+from jaxlogreg.solvers.control import when
 from jaxlogreg.solvers.examination import Finding, Request, examine
 from jaxlogreg.solvers.problem import Point, Problem
 from jaxlogreg.solvers.status import Status
@@ -117,7 +118,7 @@ class Driver:
 
         def step(run: Run) -> Run:
             state, count = self.solver.step(self.problem, run.state), run.step + 1
-            point = self._point_of(state, count)._replace(logits=None)
+            point = self._next_point(run.point, state, count)
             certificate = getattr(state, "certificate", None)
             watch = stopping.observe(
                 self.problem,
@@ -137,9 +138,16 @@ class Driver:
                 )
             return self._record(Run(state, point, count, watch, run.log))
 
-        return lax.while_loop(
+        run = lax.while_loop(
             lambda run: (run.watch.status == stopping.RUNNING) & (run.step < until), step, run
         )
+        if not self._skips_points(run.state):
+            return run
+
+        def valued(point: Point) -> Point:
+            return point._replace(value=self.problem.value(point.params))
+
+        return run._replace(point=when(run.watch.status == Status.DIVERGED, valued, run.point))
 
     def examine(self, run: Run) -> Run:
         """Hold the examination that is due. Its passes are not counted as the solver's."""
@@ -174,6 +182,26 @@ class Driver:
     @jax.jit
     def _conclude(self, watch: Watch, step: Array, point: Point, finding: Finding) -> Watch:
         return stopping.conclude(self.problem, self.rule, watch, step, point, finding)
+
+    def _skips_points(self, state: Any) -> bool:
+        """A point costs a minibatch solver two more passes. Only the history and `tol` need it."""
+        return not self.capacity and hasattr(state, "batch_loss")
+
+    def _next_point(self, last: Point, state: Any, step: Array) -> Point:
+        def evaluated() -> Point:
+            return self._point_of(state, step)._replace(logits=None)
+
+        def skipped() -> Point:
+            coefficients = to_coefficients(state.params)
+            return last._replace(
+                coefficients=coefficients,
+                value=state.batch_loss,
+                passes=jnp.asarray(passes_of(state, step), self.problem.dtype),
+            )
+
+        if not self._skips_points(state):
+            return evaluated()
+        return lax.cond((self.rule.tol > 0) | (step >= self.rule.max_steps), evaluated, skipped)
 
     def _point_of(self, state: Any, step: Array | int) -> Point:
         if hasattr(state, "point"):

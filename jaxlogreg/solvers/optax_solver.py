@@ -31,6 +31,8 @@ class EpochState(NamedTuple):
 
 
 _STATIC = {"static": True}
+# A row sits out each round with chance ½, so fewer than one in a billion stays for that reason.
+_SHUFFLE_ROUNDS = 32
 
 
 @jax.tree_util.register_dataclass
@@ -102,7 +104,8 @@ class Optax(Solver):
             places = index * size + jnp.arange(size, dtype=jnp.int32)
             rows, real = order.at[places].get(mode="clip"), places < problem.rows
             # Dividing by the batch's own weight instead would bias the gradient.
-            weights = problem.weights[rows] * real * problem.rows / real.sum()
+            count = jnp.minimum(size, problem.rows - index * size)
+            weights = problem.weights[rows] * real * problem.rows / count
             batch = problem.take(rows, weights)
             point = batch.evaluate(params)
             return *self._update(batch, point, optimizer), total + point.value
@@ -114,7 +117,18 @@ class Optax(Solver):
 
 
 def _shuffled(key: Array, order: Array, rows: Array) -> Array:
-    """The real rows in random order, then the padding. Its amount does not change the order."""
-    ranks = jax.random.bits(key, order.shape, jnp.uint32)
-    last = jnp.uint32(2**32 - 1)
-    return lax.sort_key_val(jnp.where(order < rows, ranks, last), order)[1]
+    """A random order of the real rows, whatever the amount of padding, with no sort.
+
+    This is the swap-or-not shuffle: each round pairs x with pivot - x, and swaps a pair if a hash
+    of it says so.
+    """
+
+    def swap_or_not(places: Array, draws: Array) -> tuple[Array, None]:
+        pivot = (draws[0] % rows.astype(jnp.uint32)).astype(jnp.int32)
+        partners = pivot - places + jnp.where(places > pivot, rows, 0)
+        mixed = (jnp.maximum(places, partners).astype(jnp.uint32) + draws[1]) * (draws[2] | 1)
+        mixed = (mixed ^ mixed >> 15) * jnp.uint32(0x846CA68B)
+        return jnp.where(mixed >> 31 == 1, partners, places), None
+
+    draws = jax.random.bits(key, (_SHUFFLE_ROUNDS, 3), jnp.uint32)
+    return lax.scan(swap_or_not, jnp.minimum(order, rows - 1), draws)[0]

@@ -22,6 +22,30 @@ def test_a_probability_equal_to_the_threshold_is_positive():
     assert_array_equal(jl.predict(jl.Params([1.0], 0.0, threshold=0.9), X), X[:, 0] > 2)
 
 
+def test_a_two_class_softmax_takes_a_threshold():
+    params = jl.Params(np.array([[-0.5, 0.5]]), np.zeros(2), classes="ab")
+    for X in [[-1.0], [0], [3]], jnp.array([[-1.0], [0], [3]]):
+        assert "".join(jl.predict(params, X)) == "abb"
+        assert "".join(jl.predict(params.with_threshold(0.9), X)) == "aab"
+    by_threshold = jax.vmap(lambda t: jl.predict(params, [[0.0]], t))(jnp.array([0.4, 0.6]))
+    assert_array_equal(by_threshold, [[1], [0]])
+
+
+@pytest.mark.parametrize("classes", [None, "abc"])
+@pytest.mark.parametrize("family", ["softmax", "multilabel"])
+def test_host_rows_need_no_compilation_and_agree_with_jax(family, classes, compilations):
+    X = np.random.default_rng(0).integers(-99, 99, (400_000, 3), np.int8)
+    params = jl.Params(np.eye(3, dtype=np.float32), np.zeros(3, np.float32), family, classes)
+    on_host = jl.predict_proba(params, X)
+    assert not compilations
+    assert_allclose(on_host, jl.predict_proba(params, jnp.array(X)), rtol=1e-5, atol=1e-30)
+
+
+def test_probabilities_have_their_slope_at_zero_and_in_the_tails():
+    slopes = jax.grad(lambda X: jl.predict_proba(UNIT, X).sum())(jnp.array([[0.0], [40], [-1e3]]))
+    assert_allclose(slopes[:, 0], [0.25, np.exp(-40), 0], rtol=1e-5)
+
+
 def test_each_family_predicts_its_own_kind_of_answer():
     weights, bias, X = np.array([[1.0, 2, -1]]), np.zeros(3), [[1], [-1]]
     assert_array_equal(jl.predict(jl.Params(weights, bias, classes="abc"), X), ["b", "c"])

@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose
 import jaxlogreg as jl
 from tests.reference import SOLVERS, Reference, make_data
 
+pytestmark = pytest.mark.slow
+
 
 @jax.tree_util.register_static
 class HostChunks(jl.Matrix):

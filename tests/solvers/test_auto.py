@@ -9,6 +9,8 @@ from sklearn.datasets import load_digits
 import jaxlogreg as jl
 from tests.reference import TOL, Reference, make_data
 
+pytestmark = pytest.mark.slow
+
 
 def assert_solves(X, y, family="binary", l2=0.0, most_passes=np.inf, **options):
     result = jl.fit(X, y, l2=l2, family=family, **options)

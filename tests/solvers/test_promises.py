@@ -11,6 +11,8 @@ from scipy.optimize import linprog
 import jaxlogreg as jl
 from tests.reference import LINE_SEARCHED, TOL, Reference, make_data
 
+pytestmark = pytest.mark.slow
+
 
 def awkward_data(seed, family, traits):
     X, y = make_data(60, 6, family, seed=seed, correlation=0.99 if "correlated" in traits else 0.3)

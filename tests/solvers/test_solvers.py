@@ -8,8 +8,10 @@ import optax
 import pytest
 from jax.flatten_util import ravel_pytree
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.stats import chisquare
 
 import jaxlogreg as jl
+from jaxlogreg.solvers.optax_solver import _shuffled
 from tests.reference import LINE_SEARCHED, SOLVERS, Reference, make_data
 
 FAMILIES = ["binary", "softmax", "multilabel", "gaussian"]
@@ -114,6 +116,28 @@ def test_shuffling_visits_each_row_once_per_epoch():
     assert_array_equal(first, again)
     assert (first != other).any()
     assert not np.allclose(fit(None, 2).params.weights, 2 * first + 21)  # Each epoch reshuffles.
+
+
+@pytest.mark.parametrize("n", [4, 1000])
+def test_shuffles_are_uniform(n):
+    keys = jax.random.split(jax.random.key(0), 2400)
+    orders = np.array(jax.vmap(lambda key: _shuffled(key, jnp.arange(n + 3), jnp.int32(n)))(keys))
+    assert (np.sort(orders[:, :n]) == np.arange(n)).all()
+    quarters = orders[:, :4] * 4 // n
+    counts = np.unique(quarters if n == 4 else quarters[:, :3], axis=0, return_counts=True)[1]
+    assert len(counts) == (24 if n == 4 else 64)
+    assert chisquare(counts).pvalue > 0.01
+
+
+@pytest.mark.parametrize(("rate", "status"), [(0.05, "MAX_STEPS"), (3.0, "DIVERGED")])
+@pytest.mark.filterwarnings("ignore::jaxlogreg.ConvergenceWarning")
+def test_epochs_with_no_history_end_at_their_true_objective(rate, status):
+    X, y = make_data(50, 3, "gaussian")
+    solver = jl.Optax(optax.sgd(rate), batch_size=16)
+    result = jl.fit(X, y, family="gaussian", solver=solver, tol=0, max_steps=200, history=False)
+    reference = Reference(X, y, "gaussian")
+    assert result.status.name == status
+    assert_allclose(result.objective, reference.value(reference.pack(result.params)))
 
 
 def test_minibatches_respect_sample_weights():

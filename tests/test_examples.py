@@ -1,0 +1,108 @@
+"""Each example, against its published result where it has one."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import jaxlogreg as jl
+
+EXAMPLES = Path(__file__).parent.parent / "examples"
+
+
+@pytest.fixture
+def run(monkeypatch):
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        return runpy.run_path(str(EXAMPLES / f"{name}.py"))
+
+    yield run
+    plt.close("all")
+
+
+def test_compare_solvers(run, tmp_path, capsys):
+    race = run("compare_solvers", tmp_path / "race.png")["race"]
+    assert all(curve.reached for curve in race.curves.values())
+    assert race["Newton"].steps[-1] < 10 < 100 < race["Gradient descent"].steps[-1]
+    assert str(race) in capsys.readouterr().out
+    assert (tmp_path / "race.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_mnist(run, data_file):
+    found = run("mnist_sgd", data_file("mnist"))
+    recipe, X, y = found["recipe"], found["X_test"], found["y_test"]
+    assert_allclose(recipe.history.batch_loss[[1, 2, 25]], [1.184, 0.665, 0.334], atol=0.005)
+    right = (X @ recipe.params.weights + recipe.params.bias).argmax(1) == y
+    assert right[:3000].mean() == pytest.approx(0.8887, abs=0.005)
+    assert recipe.history.monitor[25] == pytest.approx(right.mean(), abs=2e-4)
+    assert found["best"].converged
+    assert found["test_accuracy"](found["best"].params) > 0.92
+
+
+def test_titanic(run, data_file):
+    found = run("titanic_sgd", data_file("titanic/train.csv"))
+    assert 0.49 < found["losses"].min() < found["losses"].max() - 0.2 < 1.47
+    assert found["best"].converged
+    assert found["best"].objective < 0.46
+    assert found["report"].accuracy > 0.78
+
+
+def test_random_labels(run):
+    found = run("random_labels")
+    assert found["agreement"] == 1
+    for result in found["recipe"], found["best"]:
+        assert_allclose(result.params.weights, found["theirs"].coef_[0], atol=1e-5)
+
+
+def test_least_squares(run):
+    found = run("least_squares_sgd")
+    sgd, best = found["results"].values()
+    assert_allclose(
+        [sgd.objective, *sgd.params.weights, sgd.params.bias], [0.08, 0.28, 0.581], 1e-3
+    )
+    assert_allclose(
+        [*best.params.weights, best.params.bias], np.polyfit(*found["X"].T, found["y"], 1)
+    )
+
+
+def test_wine(run, tmp_path):
+    reports = run("wine_boundaries", tmp_path / "wine.png")["reports"]
+    assert len(reports) == 4
+    assert min(min(r.accuracy, *r.macro[:2]) for r in reports.values()) > 0.85
+    assert (tmp_path / "wine.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_iris(run):
+    found = run("iris_network")
+    assert found["accuracy"] >= 0.98
+    assert isinstance(found["network"]["head"], jl.Params)
+
+
+def test_emotions(run, data_file):
+    files = (data_file(f"emotions/emotions-{part}.arff") for part in ("train", "test"))
+    sigmoids, softmax = run("emotions_multilabel", *files)["scores"].values()
+    assert sigmoids["f1"] > 0.6 > 0.5 > softmax["f1"]
+    assert softmax["loss"] < sigmoids["loss"]
+
+
+def test_mammography(run, data_file):
+    found = run("mammography_imbalance", data_file("mammography/mammography.csv"))
+    reports, share = found["reports"], 260 / 11_183
+    for name in "class weights", "undersample", "oversample", "smote":
+        remedy, corrected = reports[name], reports[f"{name}, corrected"]
+        assert remedy.support.tolist() == [2731, 65]
+        assert remedy.by_class.recall[1] > reports["plain"].by_class.recall[1] + 0.2
+        assert remedy.probabilities.mean() > 5 * share
+        assert corrected.probabilities.mean() == pytest.approx(share, rel=0.3)
+
+
+@pytest.mark.parametrize(
+    "name", ["mnist_sgd", "titanic_sgd", "emotions_multilabel", "mammography_imbalance"]
+)
+def test_without_its_file_an_example_says_where_to_get_it(run, name):
+    with pytest.raises(SystemExit, match="https://"):
+        run(name)
