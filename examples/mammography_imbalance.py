@@ -20,7 +20,8 @@ try:
     table = pd.read_csv(
         sys.argv[1], header=None, sep="[,;\t]", engine="python", encoding="utf-8-sig"
     )
-    table = table.dropna(how="all").map(lambda cell: float(str(cell).strip(" '\"")))
+    table = table.dropna(how="all").dropna(how="all", axis=1)
+    table = table.map(lambda cell: float(str(cell).strip(" '\"")))
 except (OSError, ValueError) as error:
     sys.exit(f"Expected rows of six numbers and a label, with no header: {error}")
 if table.shape[1] != 7:
