@@ -19,8 +19,8 @@ from jaxlogreg.fitting.precision import as_result, has_jax_array, precision
 from jaxlogreg.fitting.prediction import checked_family
 from jaxlogreg.fitting.problem import require_data
 from jaxlogreg.fitting.weights import read_sample_weight
-from jaxlogreg.model.params import Params
-from jaxlogreg.solvers.solver import require_count, require_memory
+from jaxlogreg.model.limits import require_count, require_memory
+from jaxlogreg.model.params import Params, require_one_model
 
 _HIGHEST_DEGREE = 100
 # What one column costs beside its numbers, in numbers: its indices, or its name.
@@ -133,12 +133,14 @@ def moments(X: Any, sample_weight: Any = None) -> Moments:
     origin = _row(features, weights.argmax())
     with np.errstate(all="ignore"):
         mean = origin + mean_of(origin, 1)
-        scale = mean_of(mean, 2) ** 0.5
-    if xp is not np or not np.isfinite(scale).all():
+        variance = mean_of(mean, 2)
+    if xp is not np or not np.isfinite(variance).all():
         features.require_finite()
         features.require_squarable()
     as_jax = has_jax_array(X, sample_weight)
-    values = mean, xp.where(scale == 0, 1, scale)
+    # Scaling would blow up what is only rounding.
+    rounding = max(np.finfo(features.dtype).eps, 256 * np.finfo(float).eps) * abs(mean)
+    values = mean, xp.where(variance**0.5 <= rounding, 1, variance) ** 0.5
     with precision(features.dtype if xp is np else np.float32):
         mean, scale = (as_result(checks.poisoned(v), as_jax) for v in values)
     return Moments(mean, scale, features.names)
@@ -174,6 +176,7 @@ def standardize(X: Any, by: Moments | None = None) -> Any:
 def unstandardize(params: Params, by: Moments) -> Params:
     """For a model fitted on `standardize(X, by)`, the same model on X itself."""
     checked_family(params)
+    require_one_model(params)
     weights, bias = as_numbers("weights", params.weights), as_numbers("bias", params.bias)
     mean, scale = _arrays(_checked(by), len(weights), "The model")
     if None not in (params.feature_names, by.names) and params.feature_names != by.names:
@@ -181,9 +184,9 @@ def unstandardize(params: Params, by: Moments) -> Params:
             f"The model's columns must be those of the moments: {list(by.names or ())}."
         )
     shape = (-1,) + (1,) * (weights.ndim - 1)
-    raw = weights / scale.reshape(shape)
-    raw_bias = bias - (mean.reshape(shape) * raw).sum(0)
-    with precision(raw.dtype):
+    with precision(weights.dtype):
+        raw = weights / scale.reshape(shape)
+        raw_bias = bias - (mean.reshape(shape) * raw).sum(0)
         raw, raw_bias = (as_result(value, has_jax_array(params)) for value in (raw, raw_bias))
     names = params.feature_names or by.names
     return replace(params, weights=raw, bias=raw_bias, feature_names=names)

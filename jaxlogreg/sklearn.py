@@ -88,6 +88,9 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
             )
             weights = factors[indices] * (1 if weights is None else weights)
         strength = alpha / (len(y) if weights is None else float(weights.sum()))
+        if weights is not None and not (totals := np.bincount(indices, weights)).all():
+            raise ValueError(f"The class {found[totals.argmin()]!r} has no weight. Drop its rows.")
+        resumes = self.warm_start and np.array_equal(getattr(self, "classes_", ()), classes)
         result = fit.fit(
             X,
             indices,
@@ -98,7 +101,7 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
             solver=Auto() if self.solver is None else self.solver,
             tol=self.tol,
             max_steps=self.max_iter,
-            init=self._params() if self.warm_start and hasattr(self, "coef_") else None,
+            init=self._params() if resumes else None,
         )
         names = getattr(self, "feature_names_in_", None)
         self.result_ = replace(

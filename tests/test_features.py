@@ -64,11 +64,16 @@ def test_constants_timestamps_and_float32():
     assert_allclose(scaled[:2, 0], [-1, 1])
 
 
+def test_a_column_that_varies_only_by_rounding_is_constant():
+    assert moments((X[:, :1] + 0.1) - X[:, :1]).scale == 1
+    assert np.isfinite(jax.grad(lambda x: standardize(x).sum())(jnp.ones((3, 1)))).all()
+
+
 def test_transformations():
     rows = jnp.array(X).reshape(2, 15, 4)
     assert_allclose(jax.jit(jax.vmap(polynomial))(rows)[1], polynomial(X[15:]), rtol=1e-5)
     assert jax.grad(lambda x: polynomial(x, 3).sum())(jnp.array([[2.0]])) == 1 + 4 + 12
-    assert isinstance(standardize(rows[0]), jax.Array)
+    assert all(isinstance(f(rows[0]), jax.Array) for f in (standardize, polynomial))
 
 
 @pytest.mark.parametrize("shape", [(), (3,)])
@@ -85,6 +90,7 @@ def test_a_model_of_standardised_columns_on_raw_ones(shape):
         (lambda: polynomial(np.ones((60_000, 784), bool), 3), "into 80,931,144.* GiB"),
         (lambda: polynomial_names(784, 50), "GiB"),
         (lambda: polynomial(X, 10**9), "at most 100"),
+        (lambda: unstandardize(jl.Params(np.eye(4), np.ones(4), "binary"), moments(X)), "vmap"),
         (lambda: polynomial(X, 0), "at least 1"),
         (lambda: polynomial(np.float32([[1e20]])), "overflow float32"),
         (lambda: polynomial([[np.nan]]), "X is nan at row 0"),

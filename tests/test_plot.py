@@ -89,6 +89,12 @@ def test_names_stay_text():
     ("call", "message"),
     [
         (lambda: jl.plot.decision_boundary(jl.init_params(3), np.eye(3), [0, 1, 1]), "2 columns"),
+        (
+            lambda: jl.plot.decision_boundary(
+                jl.init_params(2), np.eye(2), [0, 1], transform=jl.features.standardize
+            ),
+            "each row by itself",
+        ),
         (lambda: jl.plot.coefficients(jl.init_params(3), names="ab"), "2 names"),
         (lambda: jl.plot.confusion_matrix(np.eye(2), np.eye(2)), "one label at a time"),
         (lambda: jl.plot.roc([1, 1], [0, 1]), "no negative row"),

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from jaxlogreg.datasets.dataset import Dataset, pixel_rows
-from jaxlogreg.solvers.solver import require_memory
+from jaxlogreg.model.limits import require_memory
 
 _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 _SPLITS = {"train": "train", "test": "(t10k|test)"}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxlogreg.datasets.dataset import Dataset
-from jaxlogreg.solvers.solver import require_count, require_memory
+from jaxlogreg.model.limits import require_count, require_memory
 
 _BATCH_ROWS = 512
 

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from narwhals.dependencies import get_pandas
 
 from jaxlogreg.fitting.result import History, Result
 from jaxlogreg.model.families import BUILT_IN
@@ -39,6 +40,12 @@ def encode(value: Any, place: str, arrays: dict[str, np.ndarray]) -> Any:
         return {"type": "Status", "value": value.name}
     if kind in _TIMES.values():
         return {"type": kind.__name__, "value": value.isoformat()}
+    if pandas := get_pandas():  # The labels of a categorical, such as those of `pandas.cut`.
+        if kind is pandas.Timestamp:
+            return {"type": "Timestamp", "value": value.isoformat()}
+        if kind is pandas.Interval:
+            ends = encode((value.left, value.right, value.closed), place, arrays)
+            return {"type": "Interval", "value": ends}
     if kind in _RECORDS.values():
         record = {field.name: getattr(value, field.name) for field in fields(value)}
         if kind is Params:
@@ -64,8 +71,8 @@ def encode(value: Any, place: str, arrays: dict[str, np.ndarray]) -> Any:
         shaped = "scalar" if isinstance(value, np.generic) else "array"
         return {"type": shaped, "dtype": dtype, "value": place}
     raise ValueError(
-        f"{place} is of type {kind.__name__}, which a file of plain arrays cannot hold. Replace it "
-        "with numbers or text, as in dataclasses.replace(params, classes=[...])."
+        f"{place} is of type {kind.__name__}, which a file of plain arrays cannot hold. Use "
+        "dataclasses.replace to put numbers, text or a dict of arrays in its place."
     )
 
 
@@ -81,6 +88,14 @@ def decode(node: Any, arrays: dict[str, np.ndarray]) -> Any:
     if kind in ("array", "scalar"):
         array = arrays[value].view(jnp.dtype(node["dtype"]))
         return array if kind == "array" else array[()]
+    if kind in ("Timestamp", "Interval"):
+        import pandas
+
+        return (
+            pandas.Timestamp(value)
+            if kind == "Timestamp"
+            else pandas.Interval(*decode(value, arrays))
+        )
     if kind in _TIMES:
         return _TIMES[kind].fromisoformat(value)
     read: Any = {

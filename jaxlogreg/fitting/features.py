@@ -82,7 +82,7 @@ class Features(NamedTuple):
                 )
                 return as_result(values, has_jax_array(*others))
             source = self.array() if self.device_array is None else self.device_array
-            return function(jnp.asarray(source, dtype)).astype(dtype)
+            return jnp.asarray(function(jnp.asarray(source, dtype))).astype(dtype)
 
     def require_finite(self) -> None:
         if found := self._first_cell(lambda block: ~np.isfinite(block)):

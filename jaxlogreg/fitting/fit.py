@@ -17,7 +17,7 @@ from jaxlogreg.fitting.problem import build_problem, read_fit_targets, read_stre
 from jaxlogreg.fitting.result import Result
 from jaxlogreg.fitting.solve import solve
 from jaxlogreg.matrices.host import release_uploads
-from jaxlogreg.model.families import FamilyLike
+from jaxlogreg.model.families import SOFTMAX, FamilyLike
 from jaxlogreg.model.params import Params
 from jaxlogreg.solvers.auto import Auto
 from jaxlogreg.solvers.control import is_traced
@@ -122,7 +122,7 @@ def fit(
         )
         describe = _Description(
             targets.family.name if isinstance(family, str | None) else family,
-            targets.classes,
+            targets.classes or (column_names(y) if targets.family is SOFTMAX else None),
             features.names,
             column_names(y),
             offset is not None,

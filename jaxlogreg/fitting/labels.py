@@ -7,8 +7,8 @@ import narwhals as nw
 import numpy as np
 
 from jaxlogreg.fitting.checks import Checks, as_array, at, namespace
+from jaxlogreg.model.limits import require_count
 from jaxlogreg.model.params import Classes
-from jaxlogreg.solvers.solver import require_count
 
 
 class MonitoredClasses(Classes):

@@ -16,15 +16,20 @@ from jaxlogreg.fitting.precision import as_result, differentiable_dtype, has_jax
 from jaxlogreg.fitting.rows import read_offset, to_device
 from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.model.families import (
-    BINARY,
     BUILT_IN,
-    CLASSIFIERS,
     GAUSSIAN,
     MULTILABEL,
     SOFTMAX,
     Family,
 )
-from jaxlogreg.model.params import Params, family_of, is_threshold, is_thresholded, to_coefficients
+from jaxlogreg.model.params import (
+    Params,
+    family_of,
+    is_threshold,
+    is_thresholded,
+    require_one_model,
+    to_coefficients,
+)
 from jaxlogreg.solvers.control import is_traced
 
 _CACHED_LOGITS = 2**14
@@ -132,16 +137,10 @@ def read_model(
     params: Params, X: Any, offset: Any, *others: Any
 ) -> tuple[Params, Features, np.dtype]:
     """The bare parameters, the columns that they apply to, and the type that holds both."""
-    family = checked_family(params)
+    checked_family(params)
     features = read_features(X, params.feature_names)
     weights, bias = as_numbers("weights", params.weights), as_numbers("bias", params.bias)
-    if weights.ndim not in (1, 2) or bias.shape != weights.shape[1:]:
-        raise ValueError(
-            f"Params need weights (d,) and bias (), or (d, K) and (K,), not {weights.shape} and "
-            f"{bias.shape}. For a batch of models, use jax.vmap."
-        )
-    if family in CLASSIFIERS and (family is BINARY) != (bias.size == 1):
-        raise ValueError(f"A {family.name} model cannot have weights of shape {weights.shape}.")
+    require_one_model(params)
     if bias.shape == (1,):
         weights, bias = weights[:, 0], bias[0]
     if len(weights) != features.shape[1]:

@@ -16,8 +16,8 @@ from jaxlogreg.fitting.targets import Targets, read_targets
 from jaxlogreg.fitting.weights import require_every_class, weigh_rows
 from jaxlogreg.matrices.dense import Dense
 from jaxlogreg.model.families import FamilyLike, as_family
+from jaxlogreg.model.limits import require_memory
 from jaxlogreg.solvers.problem import Problem
-from jaxlogreg.solvers.solver import require_memory
 
 
 def make_problem(

@@ -15,12 +15,13 @@ from jaxlogreg.fitting.precision import precision, settled
 from jaxlogreg.fitting.progress import RING, run_from_host
 from jaxlogreg.fitting.result import History, Result
 from jaxlogreg.fitting.sealed import sealed
+from jaxlogreg.model.limits import require_count
 from jaxlogreg.model.params import Params, from_coefficients
 from jaxlogreg.solvers.auto import Auto
 from jaxlogreg.solvers.control import is_traced, when
 from jaxlogreg.solvers.driver import Driver, Log, Outcome, Run
 from jaxlogreg.solvers.problem import Problem
-from jaxlogreg.solvers.solver import Solver, require_count
+from jaxlogreg.solvers.solver import Solver
 from jaxlogreg.solvers.status import Status
 from jaxlogreg.solvers.stopping import DUE, RUNNING, Rule
 

@@ -75,7 +75,12 @@ def correct_prior(
         if labels.dtype.kind == "f":  # Shares in a list would pass for soft labels.
             advice = "actual must hold labels. Give shares as a mapping from labels."
             checks.require(labels % 1 == 0, lambda _: advice)
-        real = _shares(params, actual, None, None, checks)
+        try:
+            real = _shares(params, actual, None, None, checks)
+        except ValueError as error:
+            raise ValueError(
+                f"actual must be labels, or a dict of shares. As labels: {error}"
+            ) from error
     shift = namespace(real, fitted).log(real / fitted)
     shift = shift[1] - shift[0] if family is BINARY else shift - shift.mean()
     bias = as_numbers("bias", params.bias)

@@ -17,7 +17,7 @@ from jaxlogreg.fitting.labels import brief
 from jaxlogreg.fitting.precision import as_result, precision
 from jaxlogreg.fitting.selection import Strata, draw, read_strata, take_rows
 from jaxlogreg.imbalance.neighbors import nearest_neighbors
-from jaxlogreg.solvers.solver import require_count, require_memory
+from jaxlogreg.model.limits import require_count, require_memory
 
 Ratio = float | Mapping[Any, int]
 
@@ -132,8 +132,8 @@ def _sizes(strata: Strata, ratio: Ratio, grow: bool) -> np.ndarray:
         if not (isinstance(ratio, int | float | np.number) and 0 < ratio <= 1):
             raise ValueError(f"ratio must be above 0 and at most 1, or a mapping, not {ratio!r}.")
         if grow:
-            return np.maximum(counts, int(counts.max() * ratio))
-        return np.minimum(counts, int(min(counts.min() / ratio, counts.max())))
+            return np.maximum(counts, int(round(counts.max() * ratio, 6)))
+        return np.minimum(counts, int(round(min(counts.min() / ratio, counts.max()), 6)))
     if unknown := [label for label in ratio if label not in strata.classes]:
         raise ValueError(f"ratio names {unknown}, but the classes are {brief(strata.classes)}.")
     sizes = [ratio.get(label, count) for label, count in zip(strata.classes, counts, strict=True)]

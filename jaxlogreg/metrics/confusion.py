@@ -13,7 +13,7 @@ import numpy as np
 from jaxlogreg.fitting.labels import brief
 from jaxlogreg.metrics.inputs import read_predictions
 from jaxlogreg.metrics.sample import Sample, ratio
-from jaxlogreg.solvers.solver import require_memory
+from jaxlogreg.model.limits import require_memory
 
 Average = Literal["binary", "macro", "micro", "weighted", "samples"] | None
 

@@ -1,5 +1,6 @@
 """Reading a metric's arguments as a `Sample`."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -52,11 +53,19 @@ def read_predictions(
     return rows.of(*_index(labels, classes, y, num_classes, checks))
 
 
+def read_probabilities(y: Any, probabilities: Any, sample_weight: Any, classes: Any) -> Sample:
+    sample = read_scores(y, probabilities, sample_weight, classes, "probabilities")
+    if sample.answers.ndim == sample.truth.ndim:  # Else `read_scores` has checked them.
+        _require_probabilities("probabilities", sample.answers, sample.checks)
+    return sample
+
+
 def read_scores(
     y: Any, scores: Any, sample_weight: Any, classes: Any, name: str = "scores"
 ) -> Sample:
     """One score a row for two classes, else one column per class or label."""
     rows = _read_rows(y, name, scores, as_numbers(name, scores), sample_weight)
+    names = column_names(scores)
     labels, scores, checks = rows.truth, rows.answers, rows.checks
     if scores.dtype.kind == "b" or scores.dtype.itemsize < 4:
         scores = scores.astype(np.float32)
@@ -67,22 +76,30 @@ def read_scores(
     else:
         count = 2 if scores.ndim == 1 else scores.shape[1]
         (truth,), classes = _index({"y": labels}, classes, y, None, checks, count)
+        if names and names != tuple(classes) and set(names) == set(classes):
+            scores = scores[:, [names.index(label) for label in classes]]
         if len(classes) != count:
             raise ValueError(
                 f"{name} has shape {scores.shape}, which suits {count} classes, but y's are "
                 f"{brief(classes)}. Give one column per class, and if y lacks some, pass "
                 "classes=params.classes."
             )
-    if name == "probabilities" or scores.ndim > labels.ndim:
+    if scores.ndim > labels.ndim:
         _require_probabilities(name, scores, checks)
+        _require_sums_of_one(name, scores, checks)
     elif scores.dtype.kind == "f":
         checks.finite(name, scores)
-    if scores.ndim > labels.ndim:
-        require_sums_of_one(name, scores, checks)
     return rows.of([truth, scores], classes)
 
 
-def require_sums_of_one(name: str, values: Any, checks: Checks) -> None:
+def one_hot_as_classes(sample: Sample, classes: Classes) -> Sample:
+    """A sample that was read as multilabel, but has one class a row."""
+    _require_sums_of_one("y", sample.floats(sample.truth), sample.checks)
+    _require_sums_of_one("probabilities", sample.answers, sample.checks)
+    return replace(sample, truth=sample.truth.argmax(1), classes=classes)
+
+
+def _require_sums_of_one(name: str, values: Any, checks: Checks) -> None:
     sums = row_sums(values)
     checks.require(
         abs(sums - 1) <= 0.01,

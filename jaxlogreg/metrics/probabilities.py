@@ -3,16 +3,16 @@
 Their columns are in the order of `classes`, else of y's categories, else of y's sorted labels.
 """
 
-from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
 from jaxlogreg.fitting.checks import namespace
-from jaxlogreg.metrics.inputs import read_scores, require_sums_of_one
+from jaxlogreg.metrics.inputs import one_hot_as_classes, read_probabilities
 from jaxlogreg.metrics.ranking import pooled
 from jaxlogreg.metrics.sample import Sample, ratio, row_sums
-from jaxlogreg.solvers.solver import require_count
+from jaxlogreg.model.limits import require_count
+from jaxlogreg.model.params import Classes
 
 Strategy = Literal["uniform", "quantile"]
 
@@ -42,11 +42,9 @@ def log_loss(
     >>> round(float(log_loss(["no", "yes"], [0.5, 0.5])), 6)
     0.693147
     """
-    sample = read_scores(y, probabilities, sample_weight, classes, "probabilities")
+    sample = read_probabilities(y, probabilities, sample_weight, classes)
     if sample.multilabel and family == "softmax":
-        require_sums_of_one("y", sample.floats(sample.truth), sample.checks)
-        require_sums_of_one("probabilities", sample.answers, sample.checks)
-        sample = replace(sample, truth=sample.truth.argmax(1))
+        sample = one_hot_as_classes(sample, Classes(range(sample.width)))
     elif sample.multilabel and family != "multilabel":
         raise ValueError(
             f'y has {sample.width} columns, so pass family="softmax" if each row has one class, '
@@ -59,7 +57,7 @@ def brier_score(
     y: Any, probabilities: Any, sample_weight: Any = None, *, classes: Any = None
 ) -> Any:
     """The mean squared error of the positive class's probability, or its sum over more columns."""
-    sample = read_scores(y, probabilities, sample_weight, classes, "probabilities")
+    sample = read_probabilities(y, probabilities, sample_weight, classes)
     return sample.deliver(brier_score_of(sample))
 
 
@@ -78,7 +76,7 @@ def calibration_curve(
     ones are left out, or if traced, hold NaN. With more than two classes a row counts through its
     likeliest class, and with multilabel data through every label.
     """
-    sample = read_scores(y, probabilities, sample_weight, classes, "probabilities")
+    sample = read_probabilities(y, probabilities, sample_weight, classes)
     curve = calibration_of(sample, bins, strategy)
     if sample.xp is np:
         curve = CalibrationCurve(*(values[curve.weight > 0] for values in curve))
@@ -95,7 +93,7 @@ def calibration_error(
     classes: Any = None,
 ) -> Any:
     """The expected calibration error: `calibration_curve`'s mean distance from the diagonal."""
-    sample = read_scores(y, probabilities, sample_weight, classes, "probabilities")
+    sample = read_probabilities(y, probabilities, sample_weight, classes)
     return sample.deliver(calibration_error_of(calibration_of(sample, bins, strategy)))
 
 

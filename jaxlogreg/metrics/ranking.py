@@ -18,7 +18,7 @@ from jaxlogreg.metrics.confusion import Tally
 from jaxlogreg.metrics.inputs import read_scores
 from jaxlogreg.metrics.sample import Sample, ratio
 
-Average = Literal["macro", "micro", "weighted"] | None
+AreaAverage = Literal["macro", "micro", "weighted"] | None
 
 
 class RocCurve(NamedTuple):
@@ -62,7 +62,7 @@ class Sweep(NamedTuple):
 
 def roc_curve(y: Any, scores: Any, sample_weight: Any = None, *, classes: Any = None) -> RocCurve:
     """The false and the true positive rate at each threshold, for two classes."""
-    sample = read_binary(y, scores, sample_weight, classes, both=True)
+    sample = read_binary(y, scores, sample_weight, classes, needs_negatives=True)
     return sample.deliver(sweep(sample).roc_curve())
 
 
@@ -79,7 +79,7 @@ def roc_auc(
     scores: Any,
     sample_weight: Any = None,
     *,
-    average: Average = "macro",
+    average: AreaAverage = "macro",
     classes: Any = None,
 ) -> Any:
     """The chance that a positive row outranks a negative one. A tie counts half.
@@ -92,7 +92,7 @@ def roc_auc(
     0.875
     """
     sample = read_scores(y, scores, sample_weight, classes).binary()
-    return _area(sample, Sweep.roc_auc, average, both=True)
+    return _area(sample, Sweep.roc_auc, average, needs_negatives=True)
 
 
 def average_precision(
@@ -100,7 +100,7 @@ def average_precision(
     scores: Any,
     sample_weight: Any = None,
     *,
-    average: Average = "macro",
+    average: AreaAverage = "macro",
     classes: Any = None,
 ) -> Any:
     """The area under the precision-recall curve, by steps. `average` is as for `roc_auc`.
@@ -108,11 +108,11 @@ def average_precision(
     Joining the points by lines would overstate it.
     """
     sample = read_scores(y, scores, sample_weight, classes).binary()
-    return _area(sample, Sweep.average_precision, average, both=False)
+    return _area(sample, Sweep.average_precision, average, needs_negatives=False)
 
 
 def read_binary(
-    y: Any, scores: Any, sample_weight: Any, classes: Any, both: bool = False
+    y: Any, scores: Any, sample_weight: Any, classes: Any, needs_negatives: bool = False
 ) -> Sample:
     sample = read_scores(y, scores, sample_weight, classes).binary()
     if sample.answers.ndim == 2:
@@ -120,12 +120,12 @@ def read_binary(
             f"This needs one score a row, not {sample.width}. Take one class or label against the "
             "rest, as in y == label with scores[:, k]."
         )
-    require_rows_to_rank(sample, both)
+    require_rows_to_rank(sample, needs_negatives)
     return sample
 
 
-def require_rows_to_rank(sample: Sample, both: bool) -> None:
-    """Every column of scores needs positive rows, and with `both` negative ones too."""
+def require_rows_to_rank(sample: Sample, needs_negatives: bool) -> None:
+    """Every column of scores needs positive rows, and perhaps negative ones too."""
     truth = sample.indicators().reshape(len(sample.truth), -1)
 
     def require(rows: Any, kind: str) -> None:
@@ -139,7 +139,7 @@ def require_rows_to_rank(sample: Sample, both: bool) -> None:
         sample.checks.require(weighed.any(0), complaint)
 
     require(truth, "positive")
-    if both:
+    if needs_negatives:
         require(~truth, "negative")
 
 
@@ -182,12 +182,14 @@ def _shares(running_total: Any) -> Any:
     return running_total / namespace(total).where(total > 0, total, np.nan)
 
 
-def _area(sample: Sample, area: Callable[[Sweep], Any], average: Average, both: bool) -> Any:
+def _area(
+    sample: Sample, area: Callable[[Sweep], Any], average: AreaAverage, needs_negatives: bool
+) -> Any:
     if average not in ("macro", "micro", "weighted", None):
         raise ValueError(f'average must be "macro", "micro", "weighted" or None, not {average!r}.')
     if sample.answers.ndim == 2 and average == "micro":
         sample = pooled(sample)
-    require_rows_to_rank(sample, both)
+    require_rows_to_rank(sample, needs_negatives)
     if sample.answers.ndim == 1:
         return sample.deliver(area(sweep(sample)))
     areas = sample.each_column(lambda column: area(sweep(column)))

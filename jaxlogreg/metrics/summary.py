@@ -12,7 +12,7 @@ from jaxlogreg.fitting.prediction import decide, predict_proba, read_threshold
 from jaxlogreg.fitting.result import Result, params_of
 from jaxlogreg.fitting.tables import text_table
 from jaxlogreg.metrics.confusion import Tally, accuracy_of, averaged, confusion_of, tally_of
-from jaxlogreg.metrics.inputs import read_scores
+from jaxlogreg.metrics.inputs import one_hot_as_classes, read_probabilities
 from jaxlogreg.metrics.probabilities import (
     brier_score_of,
     calibration_error_of,
@@ -112,12 +112,14 @@ def report(
 ) -> Report:
     """Every metric of a model on this data, with the model's own classes and threshold."""
     params = params_of(model)
-    require_same_index(X=X, y=y)
+    require_same_index(X=X, y=y, sample_weight=sample_weight)
     require_same_targets(params, y)
     probabilities = predict_proba(params, X, offset)
     multilabel = family_of(params) is MULTILABEL
     classes = classes_of(params)
-    scored = read_scores(y, probabilities, sample_weight, classes, "probabilities")
+    scored = read_probabilities(y, probabilities, sample_weight, classes)
+    if scored.multilabel and not multilabel and scored.answers.ndim == 2:
+        scored = one_hot_as_classes(scored, classes)
     if multilabel != scored.multilabel:
         needed = "one column of 0 and 1 per label" if multilabel else "one label per row"
         raise ValueError(f"This model needs y as {needed}.")

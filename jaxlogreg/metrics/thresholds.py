@@ -42,7 +42,7 @@ def best_threshold(
     (0.4, 0.8)
     """
     sample = _read(y, scores, sample_weight, classes)
-    require_rows_to_rank(sample, both=False)
+    require_rows_to_rank(sample, needs_negatives=False)
     beta = sample.setting("beta", beta)
     return _choose(sample, lambda counts: best_of(f_score_curve(counts, beta)))
 

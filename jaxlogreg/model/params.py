@@ -77,6 +77,7 @@ class Params:
 
     def with_threshold(self, threshold: Any) -> "Params":
         """The same model, with this threshold for `predict`."""
+        require_one_model(self)
         if not is_thresholded(self):
             raise ValueError("threshold applies only to binary and multilabel models.")
         return replace(self, threshold=_read_threshold(threshold))
@@ -92,6 +93,22 @@ def _read_threshold(threshold: Any) -> float | tuple[float, ...]:
             f"threshold must be one number between 0 and 1, or one per label: {threshold}"
         )
     return tuple(values.tolist()) if values.ndim else float(values)
+
+
+def require_one_model(params: Params) -> None:
+    """A batch of d binary models looks like one model of d logits, but for its family."""
+    weights, bias = np.shape(params.weights), np.shape(params.bias)
+    if len(weights) not in (1, 2) or bias != weights[1:]:
+        raise ValueError(
+            f"Params need weights (d,) and bias (), or (d, K) and (K,), not {weights} and "
+            f"{bias}. For a batch of models, use jax.vmap."
+        )
+    family = family_of(params)
+    if family in families.CLASSIFIERS and (family is families.BINARY) != (bias in ((), (1,))):
+        raise ValueError(
+            f"A {family.name} model cannot have weights of shape {weights}. "
+            "For a batch of models, use jax.vmap."
+        )
 
 
 def is_threshold(value: Any) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 
 from jaxlogreg.fitting.features import column_names
 from jaxlogreg.metrics.confusion import confusion_of
-from jaxlogreg.metrics.inputs import read_predictions, read_scores
+from jaxlogreg.metrics.inputs import read_predictions, read_probabilities, read_scores
 from jaxlogreg.metrics.probabilities import Strategy, calibration_error_of, calibration_of
 from jaxlogreg.metrics.ranking import Sweep, require_rows_to_rank, sweep
 from jaxlogreg.metrics.sample import ratio
@@ -27,7 +27,7 @@ def roc(
     ax: Any = None,
 ) -> Any:
     """The ROC curve and its area, or one for each class or label. `name` is for the legend."""
-    curves = list(_sweeps(y, scores, sample_weight, classes, name, both=True))
+    curves = list(_sweeps(y, scores, sample_weight, classes, name, needs_negatives=True))
     ax = axes(ax)
     lines = [ax.plot(*counts.roc_curve()[:2])[0] for _, counts in curves]
     legend(ax, lines, [f"{n}area {counts.roc_auc():.3f}" for n, counts in curves], "lower right")
@@ -44,7 +44,7 @@ def precision_recall(
     ax: Any = None,
 ) -> Any:
     """The precision-recall curve and its average precision, or one for each class or label."""
-    curves = list(_sweeps(y, scores, sample_weight, classes, name, both=False))
+    curves = list(_sweeps(y, scores, sample_weight, classes, name, needs_negatives=False))
     ax = axes(ax)
     # As steps, whose area is the average precision.
     lines = [ax.step(*c.precision_recall_curve()[1::-1], where="pre")[0] for _, c in curves]
@@ -65,7 +65,7 @@ def calibration(
     ax: Any = None,
 ) -> Any:
     """`metrics.calibration_curve` and its error. Calibrated probabilities follow the diagonal."""
-    sample = read_scores(y, probabilities, sample_weight, classes, "probabilities")
+    sample = read_probabilities(y, probabilities, sample_weight, classes)
     curve = calibration_of(sample, bins, strategy)
     ax, filled = axes(ax), curve.weight > 0
     lines = ax.plot(curve.predicted[filled], curve.observed[filled], marker="o")
@@ -109,10 +109,10 @@ def confusion_matrix(
 
 
 def _sweeps(
-    y: Any, scores: Any, sample_weight: Any, classes: Any, name: Any, both: bool
+    y: Any, scores: Any, sample_weight: Any, classes: Any, name: Any, needs_negatives: bool
 ) -> Iterator[tuple[str, Sweep]]:
     sample = read_scores(y, scores, sample_weight, classes).binary()
-    require_rows_to_rank(sample, both)
+    require_rows_to_rank(sample, needs_negatives)
     if sample.answers.ndim == 1:
         yield _prefix(name), sweep(sample)
         return

@@ -13,9 +13,9 @@ from jaxlogreg.fitting.problem import require_data
 from jaxlogreg.fitting.result import Result, params_of
 from jaxlogreg.fitting.targets import read_targets
 from jaxlogreg.model.families import CLASSIFIERS
-from jaxlogreg.model.params import Params, classes_of, family_of
+from jaxlogreg.model.limits import require_count
+from jaxlogreg.model.params import Params, classes_of, family_of, require_one_model
 from jaxlogreg.plot.canvas import axes, colors, legend
-from jaxlogreg.solvers.solver import require_count
 
 _GRID = 300
 _MOST_BARS_PER_FEATURE = 6
@@ -49,10 +49,21 @@ def decision_boundary(
     points = features.array().astype(float)
     low, high = points.min(0), points.max(0)
     margin = np.where(high > low, (high - low) / 12, 1)
-    grid = np.meshgrid(*np.linspace(low - margin, high + margin, _GRID).T)
-    cells = frame_like(X, np.stack(grid, -1).reshape(-1, 2), features.names, keep_index=False)
+    # Positive columns stay positive, since a transform may take their logarithm.
+    start = np.where(low > 0, np.maximum(low - margin, low / 2), low - margin)
+    grid = np.meshgrid(*np.linspace(start, high + margin, _GRID).T)
+
+    def columns(rows: np.ndarray) -> Any:
+        table = frame_like(X, rows, features.names, keep_index=False)
+        return transform(table) if transform else table
+
+    both = columns(np.concatenate([points, np.stack(grid, -1).reshape(-1, 2)]))
+    if not np.allclose(np.asarray(both)[:n], np.asarray(columns(points)), rtol=1e-4, atol=1e-6):
+        raise ValueError(
+            "transform must treat each row by itself. Give standardize the training rows' moments."
+        )
     numbered = replace(params, classes=range(len(classes)))
-    regions = np.reshape(predict(numbered, transform(cells) if transform else cells), grid[0].shape)
+    regions = np.reshape(predict(numbered, both)[n:], grid[0].shape)
 
     ax, palette = axes(ax), colors(len(classes))
     dots = []
@@ -82,8 +93,7 @@ def coefficients(
     """
     params = params_of(model)
     require_count("top", top)
-    if np.ndim(params.weights) != 1 + np.ndim(params.bias) or np.ndim(params.bias) > 1:
-        raise ValueError("Expected one model, not a batch.")
+    require_one_model(params)
     weights = np.reshape(params.weights, (len(params.weights), -1))
     d, width = weights.shape
     names = list(params.feature_names or (f"x{j}" for j in range(d)) if names is None else names)

@@ -7,13 +7,14 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlogreg.matrices.dense import exact_einsum
+from jaxlogreg.model.limits import require_memory
 from jaxlogreg.model.params import Params
 from jaxlogreg.solvers.control import when
 from jaxlogreg.solvers.curvature import Scaling
 from jaxlogreg.solvers.line_search import is_stuck, line_search
 from jaxlogreg.solvers.preconditioner import column_scaling
 from jaxlogreg.solvers.problem import Point, Problem, inner
-from jaxlogreg.solvers.solver import Solver, require_memory
+from jaxlogreg.solvers.solver import Solver
 
 
 class BFGSState(NamedTuple):

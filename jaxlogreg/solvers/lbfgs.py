@@ -8,6 +8,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlogreg.model.limits import require_count
 from jaxlogreg.model.params import Params
 from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.control import when
@@ -19,7 +20,7 @@ from jaxlogreg.solvers.preconditioner import (
     column_scaling,
 )
 from jaxlogreg.solvers.problem import Point, Problem, finite_or_zero, inner
-from jaxlogreg.solvers.solver import Solver, require_count
+from jaxlogreg.solvers.solver import Solver
 
 # The share of the objective that must have gone for the curvature to count as changed.
 _MOVED = 0.05

@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from jaxlogreg.model.limits import require_memory
 from jaxlogreg.model.params import Params
 from jaxlogreg.solvers.certificates import Certificate, newton_certificate, no_certificate
 from jaxlogreg.solvers.line_search import line_search
 from jaxlogreg.solvers.problem import Point, Problem
-from jaxlogreg.solvers.solver import Solver, require_memory
+from jaxlogreg.solvers.solver import Solver
 
 
 class NewtonState(NamedTuple):

@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlogreg.model.limits import require_count
 from jaxlogreg.model.params import Params
 from jaxlogreg.solvers.conjugate_gradient import Solution, conjugate_gradient
 from jaxlogreg.solvers.curvature import RIDGE, Scaling
 from jaxlogreg.solvers.line_search import line_search
 from jaxlogreg.solvers.preconditioner import column_scaling
 from jaxlogreg.solvers.problem import Point, Problem, inner
-from jaxlogreg.solvers.solver import Solver, require_count
+from jaxlogreg.solvers.solver import Solver
 
 
 class NewtonCGState(NamedTuple):

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from jaxlogreg.model.limits import require_count
 from jaxlogreg.model.params import Params, from_coefficients
 from jaxlogreg.solvers.problem import Point, Problem
-from jaxlogreg.solvers.solver import Solver, require_count
+from jaxlogreg.solvers.solver import Solver
 
 
 class FullBatchState(NamedTuple):

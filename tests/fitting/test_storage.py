@@ -71,6 +71,7 @@ def test_batches_monitors_and_narrow_types(path):
         (b"a", b"\xff"),
         (-1, 2**70),
         (("a", 1), None),
+        (pd.Interval(0.5, 1), pd.Timestamp("2020-01-01 00:00:00.000000001", tz="UTC")),
         (np.str_("a"), np.str_("")),
         (np.float32(0.1), np.int8(3)),
         np.array(["2020", "2021"], "M8[ns]"),

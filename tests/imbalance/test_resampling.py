@@ -27,7 +27,7 @@ LETTERS = np.array(list("abc"))[Y]
         (undersample, 0.25, [40, 30, 10]),
         (undersample, {0: 55}, [55, 30, 10]),
         (oversample, 1.0, [100, 100, 100]),
-        (oversample, 0.25, [100, 30, 25]),
+        (oversample, 0.29, [100, 30, 29]),
         (smote, 1.0, [100, 100, 100]),
         (smote, {2: 11}, [100, 30, 11]),
         (smote, 0.05, [100, 30, 10]),

@@ -42,6 +42,8 @@ def test_a_categorical_sets_the_order_of_the_classes_as_in_fit():
     y = pd.Series(pd.Categorical(np.array(["well", "ill"])[Y], ["well", "ill"]))
     assert metrics.log_loss(y, SCORES) == metrics.log_loss(Y, SCORES)
     assert metrics.recall(y, ["ill"] * 5) == 1
+    named = pd.DataFrame({"ill": SCORES, "well": 1 - SCORES})
+    assert metrics.roc_auc(y, named) == metrics.roc_auc(Y, SCORES)
 
 
 def test_two_columns_are_two_classes():

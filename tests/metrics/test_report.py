@@ -61,3 +61,16 @@ def test_names_stay_text():
     text = str(jl.metrics.report(params, np.eye(2), labels))
     assert r"two\nlines" in text
     assert "\x1b" not in text
+
+
+def test_a_softmax_of_a_one_hot_frame_is_judged_by_its_column_names():
+    X, y = make_data(50, 3, "softmax")
+    one_hot = pd.get_dummies(y + 1)
+    result = jl.fit(X, one_hot, family="softmax", l2=0.01)
+    expected = (jl.predict(result.params, X) == y + 1).mean()
+    assert expected > 0.5
+    assert [jl.metrics.report(result, X, truth).accuracy for truth in (y + 1, one_hot)] == [
+        expected
+    ] * 2
+    with pytest.raises(ValueError, match="different indexes"):
+        jl.metrics.report(result, pd.DataFrame(X), y + 1, pd.Series(WEIGHTS)[::-1])
