@@ -1,26 +1,40 @@
-"""How each library fits mean loss + l2/2·Σw² with l2 = 1/n and a free bias.
+"""How each library solves a `Task`.
 
 This runs in each peer's own environment, so it imports nothing until it is asked to.
 """
 
+import os
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy import sparse
 
-Fit = tuple[np.ndarray, np.ndarray]
-"""Weights (d,) or (d, K), and the bias."""
+from bench.objectives import Fit, Task
+
+_MANY = 100_000
+
+
+def _copy(X: Any) -> Any:
+    return X.copy()
 
 
 class Contender(NamedTuple):
     environment: str | None
     """A key of `ENVIRONMENTS`, or None for the one that runs the benchmark."""
     package: str
-    fit: Callable[[Any, np.ndarray, float | None], Fit]
+    fit: Callable[[Task, float | None], Fit]
+    kinds: tuple[str, ...] = ("ridge",)
     softmax: bool = True
-    prepare: Callable[[np.ndarray], Any] = np.copy
+    prepare: Callable[[Any], Any] = _copy
     """Makes fresh input in the form that the library likes best. It is not timed."""
+    most_columns: float = np.inf
+    """For methods that form a d × d matrix."""
+
+    def suits(self, task: Task) -> bool:
+        in_size = task.X.shape[1] <= self.most_columns
+        return task.kind in self.kinds and (self.softmax or task.y.max() == 1) and in_size
 
 
 ENVIRONMENTS = {
@@ -29,75 +43,142 @@ ENVIRONMENTS = {
     "intelex": ["scikit-learn-intelex", "scikit-learn<1.10", "packaging"],
     "glum": ["glum"],
     "liblinear": ["liblinear-official"],
+    "adelie": ["adelie"],
+    "skglm": ["skglm"],
 }
 
 
-def _jaxlogreg(X: np.ndarray, y: np.ndarray, tol: float | None) -> Fit:
+def _jaxlogreg(task: Task, tol: float | None) -> Fit:
     import jaxlogreg as jl
 
-    params = jl.fit(X, y, l2=1 / len(y), tol=tol).params
+    X, y, l1, folds = task
+    if task.kind == "validation":
+        params = jl.cross_validate(X, y, folds, l1=l1, tol=tol).path.params
+    elif task.kind == "path":
+        params = jl.fit_path(X, y, l1, tol=tol).params
+    else:
+        penalty: dict[str, Any] = {"l2": 1 / len(y)} if l1 is None else {"l1": l1}
+        params = jl.fit(X, y, tol=tol, **penalty).params
     return params.weights, params.bias
 
 
-def _estimator_fit(estimator: Any, X: np.ndarray, y: np.ndarray) -> Fit:
-    estimator.fit(X, y)
-    return estimator.coef_.T, estimator.intercept_
+def _estimator_fit(estimator: Any, task: Task) -> Fit:
+    """A path is a sequence of warm starts."""
+    if task.kind != "path":
+        estimator.fit(task.X, task.y)
+        return estimator.coef_.T, estimator.intercept_
+    fits = []
+    for l1 in np.asarray(task.l1):
+        estimator.set_params(alpha=l1 * len(task.y), warm_start=True).fit(task.X, task.y)
+        fits.append((estimator.coef_.T.copy(), estimator.intercept_.copy()))
+    return np.array([w for w, _ in fits]), np.array([b for _, b in fits])
 
 
-def _scikit_learn(solver: str, X: np.ndarray, y: np.ndarray, tol: float | None) -> Fit:
+def _scikit_learn(solver: str, task: Task, tol: float | None) -> Fit:
     from sklearn.linear_model import LogisticRegression
 
-    return _estimator_fit(LogisticRegression(solver=solver, tol=tol, max_iter=100_000), X, y)
+    lasso = {} if task.l1 is None else {"l1_ratio": 1, "alpha": task.l1.max() * len(task.y)}
+    return _estimator_fit(LogisticRegression(solver=solver, tol=tol, max_iter=_MANY, **lasso), task)
 
 
-def _intelex(solver: str, X: np.ndarray, y: np.ndarray, tol: float | None) -> Fit:
+def _intelex(solver: str, task: Task, tol: float | None) -> Fit:
     from sklearnex.linear_model import LogisticRegression
 
-    return _estimator_fit(LogisticRegression(solver=solver, tol=tol, max_iter=100_000), X, y)
+    return _estimator_fit(LogisticRegression(solver=solver, tol=tol, max_iter=_MANY), task)
 
 
-def _glum(X: np.ndarray, y: np.ndarray, tol: float | None) -> Fit:
+def _glum(task: Task, tol: float | None) -> Fit:
     from glum import GeneralizedLinearRegressor
 
+    alpha, ratio = (1 / len(task.y), 0) if task.l1 is None else (float(task.l1), 1)
     model = GeneralizedLinearRegressor(
-        family="binomial", alpha=1 / len(y), l1_ratio=0, gradient_tol=tol, max_iter=1000
+        family="binomial", alpha=alpha, l1_ratio=ratio, gradient_tol=tol, max_iter=1000
     )
-    return _estimator_fit(model, X, y)
+    return _estimator_fit(model, task)
 
 
-def _liblinear(X: Any, y: np.ndarray, tol: float | None) -> Fit:
+def _skglm(task: Task, tol: float | None) -> Fit:
+    from skglm import SparseLogisticRegression
+
+    alpha = float(np.asarray(task.l1))
+    return _estimator_fit(SparseLogisticRegression(alpha=alpha, tol=tol, max_iter=100), task)
+
+
+def _liblinear(task: Task, tol: float | None) -> Fit:
     from liblinear.liblinearutil import train
 
-    model = train(y, X, f"-s 0 -c 1 -B 1 -R -e {tol} -q")
-    weights, bias = model.get_decfun()
-    sign = 1 if model.get_labels()[0] == 1 else -1
-    return sign * np.array(weights), sign * np.array(bias)
+    solver = "-s 0 -c 1" if task.l1 is None else f"-s 6 -c {1 / (float(task.l1) * len(task.y))!r}"
+    model = train(task.y, task.X, f"{solver} -B 1 -R -e {tol} -q")
+    values = np.ctypeslib.as_array(model.w, (task.X.shape[1] + 1,))
+    values = values * (1 if model.get_labels()[0] == 1 else -1)
+    return values[:-1], values[-1]
 
 
-def _as_csr(X: np.ndarray) -> Any:
-    from scipy.sparse import csr_matrix
+def _adelie(threads: int, task: Task, tol: float | None) -> Fit:
+    import adelie
 
-    return csr_matrix(X, dtype=np.float64)
+    X, y, l1, folds = task
+    options = {"tol": tol, "irls_tol": tol, "early_exit": False, "progress_bar": False}
+    matrix = (adelie.matrix.sparse if sparse.issparse(X) else adelie.matrix.dense)(
+        X, n_threads=threads
+    )
+
+    def path(weights: Any) -> Fit:
+        glm = adelie.glm.binomial(y.astype(float), weights=weights)
+        state = adelie.grpnet(
+            matrix, glm, lmda_path=np.atleast_1d(l1), n_threads=threads, **options
+        )
+        return state.betas.toarray(), state.intercepts
+
+    for fold in () if folds is None else range(folds.max() + 1):
+        weights, bias = path((folds != fold) / (folds != fold).sum())
+        logits, truth = X[folds == fold] @ weights.T + bias, y[folds == fold, None]
+        (np.logaddexp(0, logits) - truth * logits).mean(0)
+    return path(None)
 
 
-def _scikit_learn_solver(solver: str) -> Contender:
-    return Contender("scikit-learn", "scikit-learn", partial(_scikit_learn, solver))
+def _by_rows(X: Any) -> Any:
+    return sparse.csr_matrix(X, dtype=np.float64, copy=True)
+
+
+def _by_columns(X: Any) -> Any:
+    return X.tocsc() if sparse.issparse(X) else np.array(X, order="F")
+
+
+def _scikit_learn_solver(solver: str, *kinds: str, **facts: Any) -> Contender:
+    fit = partial(_scikit_learn, solver)
+    return Contender("scikit-learn", "scikit-learn", fit, kinds or ("ridge",), **facts)
+
+
+def _adelie_on(threads: int) -> Contender:
+    # Its multinomial penalty is on each feature's norm over the classes, which is another model.
+    kinds = "lasso", "path", "validation"
+    return Contender("adelie", "adelie", partial(_adelie, threads), kinds, False, _by_columns)
 
 
 OURS = "jaxlogreg"
+_FITS = "ridge", "lasso"
 # The usually fast come first, since their times cut the others short.
 CONTENDERS = {
-    OURS: Contender(None, "jax", _jaxlogreg),
+    OURS: Contender(None, "jax", _jaxlogreg, (*_FITS, "path", "validation")),
+    "adelie": _adelie_on(1),
+    "adelie, all cores": _adelie_on(os.cpu_count() or 1),
     "scikit-learn newton-cg": _scikit_learn_solver("newton-cg"),
-    "scikit-learn newton-cholesky": _scikit_learn_solver("newton-cholesky"),
+    "scikit-learn newton-cholesky": _scikit_learn_solver("newton-cholesky", most_columns=10_000),
     "scikit-learn lbfgs": _scikit_learn_solver("lbfgs"),
     "intelex lbfgs": Contender("intelex", "scikit-learn-intelex", partial(_intelex, "lbfgs")),
     "intelex newton-cg": Contender(
         "intelex", "scikit-learn-intelex", partial(_intelex, "newton-cg")
     ),
-    "LIBLINEAR": Contender("liblinear", "liblinear-official", _liblinear, False, _as_csr),
-    "glum": Contender("glum", "glum", _glum, softmax=False),
-    "scikit-learn newton-cd-gram": _scikit_learn_solver("newton-cd-gram"),
+    "LIBLINEAR": Contender("liblinear", "liblinear-official", _liblinear, _FITS, False, _by_rows),
+    "glum": Contender("glum", "glum", _glum, _FITS, softmax=False, most_columns=10_000),
+    "scikit-learn newton-cd-gram": _scikit_learn_solver(
+        "newton-cd-gram", *_FITS, "path", most_columns=5000
+    ),
+    "scikit-learn newton-cd": _scikit_learn_solver(
+        "newton-cd", "lasso", "path", prepare=_by_columns
+    ),
+    "skglm": Contender("skglm", "skglm", _skglm, ("lasso",), False, _by_columns),
     "scikit-learn sag": _scikit_learn_solver("sag"),
-    "scikit-learn saga": _scikit_learn_solver("saga"),
+    "scikit-learn saga": _scikit_learn_solver("saga", *_FITS),
 }

@@ -19,14 +19,15 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-import jaxlogreg as jl
 from bench import report
 from bench.contenders import CONTENDERS, ENVIRONMENTS, OURS
-from bench.worker import MARK, objective
-from bench.workloads import WORKLOADS, Data, own_arrays, own_table
+from bench.objectives import Task
+from bench.worker import MARK
+from bench.workloads import WORKLOADS, own_arrays, own_table
 
 ROOT = Path(__file__).parent.parent
 GAP = {np.dtype(np.float32): 1e-4, np.dtype(np.float64): 1e-6}
+PATH_GAP = 1e-4
 # A peer is dropped once a call takes this many times as long as the fastest so far.
 SLOWER = 1.5
 # For a first call, which may import and compile.
@@ -83,23 +84,26 @@ def run_worker(command: list, cutoff: float, show: Callable[[str], Any]) -> dict
     return {"note": f"over {cutoff:.3g} s" if overran.is_set() else f"failed: {last_line}"}
 
 
-def race(name: str, data: Data, options: argparse.Namespace) -> dict[str, Any]:
-    X, labels = data
-    best = jl.fit(np.asarray(X, np.float64), labels, l2=1 / len(X), tol=1e-12).params
-    if best.classes is None:
-        raise ValueError("The labels are probabilities, and most peers take only classes.")
-    X = np.ascontiguousarray(X, X.dtype if X.dtype in GAP else np.float64)
-    y = np.unique(labels, return_inverse=True)[1].ravel()
-    optimum = objective(X, y, (best.weights, best.bias))
-    peers = [peer for peer in options.peers if CONTENDERS[peer].softmax or y.max() == 1]
+def race(name: str, task: Task, options: argparse.Namespace) -> dict[str, Any]:
+    X = task.X if task.X.dtype in GAP else task.X.astype(np.float64)
+    labels, y = np.unique(task.y, return_inverse=True)
+    if labels.dtype.kind == "f" and (labels % 1).any():
+        raise ValueError("The labels are fractions, and most peers take only classes.")
+    task = task._replace(X=np.ascontiguousarray(X) if isinstance(X, np.ndarray) else X, y=y.ravel())
+    best = CONTENDERS[OURS].fit(
+        task._replace(X=X.astype(np.float64, copy=False), folds=None), 1e-11
+    )
+    optimum = task.objectives(best)
+    gap = GAP[X.dtype] if len(optimum) == 1 else PATH_GAP
+    peers = [peer for peer in options.peers if CONTENDERS[peer].suits(task)]
     results: dict[str, dict[str, Any]] = {}
     cutoff = options.max_seconds
     with (
         tempfile.TemporaryDirectory() as folder,
         tqdm([OURS, *peers], name, unit="contender") as bar,
     ):
-        np.save(Path(folder, "X.npy"), X)
-        np.save(Path(folder, "y.npy"), y)
+        task.save(Path(folder))
+        np.save(Path(folder, "optimum.npy"), optimum)
         for contender in bar:
             bar.set_postfix_str(contender)
             try:
@@ -109,24 +113,15 @@ def race(name: str, data: Data, options: argparse.Namespace) -> dict[str, Any]:
                     "note": f"not installed: {error.stderr.strip().splitlines()[-1]}"
                 }
                 continue
-            command = [
-                python,
-                "-m",
-                "bench.worker",
-                contender,
-                folder,
-                optimum,
-                GAP[X.dtype],
-                cutoff,
-            ]
+            command = [python, "-m", "bench.worker", contender, folder, gap, cutoff]
             results[contender] = run_worker(command, cutoff, partial(_show, bar, contender))
             if contender != OURS:
                 cutoff = min(cutoff, SLOWER * results[contender].get("seconds", np.inf))
     return {
         "shape": X.shape,
         "dtype": X.dtype.name,
-        "gap": GAP[X.dtype],
-        "optimum": optimum,
+        "gap": gap,
+        "optimum": optimum[-1],
         "results": results,
     }
 
@@ -135,9 +130,9 @@ def _show(bar: Any, contender: str, text: str) -> None:
     bar.set_postfix_str(f"{contender}, {text}")
 
 
-def choose(options: argparse.Namespace) -> tuple[dict[str, Callable[[], Data]], dict[str, str]]:
+def choose(options: argparse.Namespace) -> tuple[dict[str, Callable[[], Task]], dict[str, str]]:
     """The loaders of the workloads that can run, and why the others cannot."""
-    loaders: dict[str, Callable[[], Data]] = {}
+    loaders: dict[str, Callable[[], Task]] = {}
     left_out = {}
     for name in options.workloads or ([] if options.own else WORKLOADS):
         load, files, _ = WORKLOADS[name]

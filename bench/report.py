@@ -66,7 +66,7 @@ def table(races: Races, left_out: dict[str, str]) -> str:
         ours, (peer, peer_seconds) = race["results"][OURS], fastest_peer(race["results"])
         seconds = ours.get("seconds")
         ratio = f"{peer_seconds / seconds:.1f}x" if peer_seconds and seconds else "-"
-        target = f"{WORKLOADS[name].target:g}x" if name in WORKLOADS else "-"
+        target = f"{aim:g}x" if (aim := name in WORKLOADS and WORKLOADS[name].target) else "-"
         times = [duration(ours.get(key)) for key in ("default_tol", "first_call")]
         shape = "{:,} × {:,}".format(*race["shape"])
         summary.append(

@@ -1,49 +1,53 @@
-"""The problems that are raced. Each has `l2` = 1/n."""
+"""The problems that are raced. Each has `l2` = 1/n, unless it is a lasso or a path."""
 
 import csv
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
+from sklearn.datasets import load_svmlight_file
+from sklearn.feature_extraction.text import TfidfVectorizer
 
+from bench.objectives import Task, largest_l1
 from jaxlogreg.datasets import load_idx, read_idx
-
-Data = tuple[np.ndarray, np.ndarray]
+from jaxlogreg.features import standardize
 
 
 class Workload(NamedTuple):
-    load: Callable[..., Data]
+    load: Callable[..., Task]
     files: tuple[str, ...] = ()
     """What `load` takes, relative to the data folder."""
     target: float | None = None
     """The ratio to the fastest peer that we aim for."""
 
 
-def mnist(images: Path, labels: Path) -> Data:
+def mnist(images: Path, labels: Path) -> Task:
     data = load_idx(images.parent)
-    return data.X, data.y
+    return Task(data.X, data.y)
 
 
-def mnist_odd(images: Path, labels: Path) -> Data:
-    return read_idx(images).reshape(-1, 784) / 255, read_idx(labels).astype(int) % 2
+def mnist_odd(images: Path, labels: Path) -> Task:
+    return Task(read_idx(images).reshape(-1, 784) / 255, read_idx(labels).astype(int) % 2)
 
 
-def bank(path: Path) -> Data:
+def bank(path: Path) -> Task:
     table = pd.read_csv(path, sep=";")
     X = pd.get_dummies(table.drop(columns="y"), drop_first=True)
-    return X.to_numpy(float), (table["y"] == "yes").to_numpy(int)
+    return Task(X.to_numpy(float), (table["y"] == "yes").to_numpy(int))
 
 
-def titanic(path: Path) -> Data:
+def titanic(path: Path) -> Task:
     table = pd.read_csv(path)
     X = table[["Pclass", "Sex", "Age", "SibSp", "Parch", "Fare"]]
     X = pd.get_dummies(
         X.fillna({"Age": X["Age"].median()}), columns=["Pclass", "Sex"], drop_first=True
     )
-    return X.to_numpy(float), table["Survived"].to_numpy(int)
+    return Task(X.to_numpy(float), table["Survived"].to_numpy(int))
 
 
 def draw_labels(X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -53,12 +57,68 @@ def draw_labels(X: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return (rng.logistic(size=len(X)) < logits).astype(int)
 
 
-def tall(correlation: float, n: int = 2_000_000, d: int = 50) -> Data:
+def tall(correlation: float, n: int = 2_000_000, d: int = 50) -> Task:
     """Normal columns whose neighbours have this correlation."""
     rng = np.random.default_rng(0)
     covariance = correlation ** np.abs(np.arange(d) - np.arange(d)[:, None])
     X = rng.standard_normal((n, d)) @ np.linalg.cholesky(covariance).T
-    return X, draw_labels(X, rng)
+    return Task(X, draw_labels(X, rng))
+
+
+def a9a(path: Path) -> Task:
+    X, y = load_svmlight_file(path)
+    return Task(
+        sparse.csr_matrix((X.data, X.indices.astype(np.int32), X.indptr.astype(np.int32))),
+        (y > 0).astype(int),
+    )
+
+
+def polarity(negative: Path, positive: Path) -> Task:
+    """TF-IDF of words and pairs of words."""
+    # The files are in Latin-1, which has a character that `splitlines` would break at.
+    texts = [path.read_text("latin-1").strip().split("\n") for path in (negative, positive)]
+    X = TfidfVectorizer(ngram_range=(1, 2)).fit_transform(texts[0] + texts[1])
+    return Task(X.sorted_indices(), np.arange(2).repeat(list(map(len, texts))))
+
+
+def text(n: int, d: int, count: int = 2) -> Task:
+    """About 65 entries in each unit row, in column j with a chance proportional to 1/(j + 10)."""
+    rng, draws = np.random.default_rng(0), 67
+    chances = 1 / (np.arange(d) + 10)
+    columns = rng.choice(d, n * draws, p=chances / chances.sum()).astype(np.int32)
+    X = sparse.csr_matrix((np.ones(n * draws), columns, np.arange(n + 1) * draws), (n, d))
+    X.sum_duplicates()
+    X.data /= sparse.linalg.norm(X, axis=1).repeat(np.diff(X.indptr))
+    logits = X @ rng.standard_normal((d, 1 if count == 2 else count))
+    logits = 3 * (logits - logits.mean(0)) / logits.std()
+    if count == 2:
+        return Task(X, (rng.logistic(size=n) < logits[:, 0]).astype(int))
+    return Task(X, (logits + rng.gumbel(size=logits.shape)).argmax(1))
+
+
+def golub(path: Path) -> Task:
+    table = pd.read_csv(path)
+    return Task(table.drop(columns="cancer").to_numpy(float), pd.factorize(table["cancer"])[0])
+
+
+def digits(chosen: list[int], images: Path, labels: Path) -> Task:
+    y = read_idx(labels)
+    rows = np.isin(y, chosen)
+    return Task(read_idx(images)[rows].reshape(-1, 784) / 255, np.searchsorted(chosen, y[rows]))
+
+
+def lasso(load: Callable[..., Task], share: float, *files: Path) -> Task:
+    """At this share of the least `l1` that zeroes every weight."""
+    X, y, *_ = load(*files)
+    return Task(X, y, np.array(share * largest_l1(X, y)))
+
+
+def lasso_path(load: Callable[..., Task], share: float, *files: Path, folds: int = 0) -> Task:
+    """100 values down to this share, on standardised columns."""
+    X, y, *_ = load(*files)
+    X = standardize(X)
+    numbers = np.random.default_rng(0).permutation(len(y)) % folds if folds else None
+    return Task(X, y, largest_l1(X, y) * np.geomspace(1, share, 100), numbers)
 
 
 def _read_csv(path: Path) -> pd.DataFrame:
@@ -73,7 +133,7 @@ def _read_csv(path: Path) -> pd.DataFrame:
     return table.rename(columns=str.strip).dropna(how="all").dropna(how="all", axis=1)
 
 
-def own_table(path: Path, label: str) -> Data:
+def own_table(path: Path, label: str) -> Task:
     """A CSV or Parquet table of numbers, with a header and one column of labels."""
     table = pd.read_parquet(path) if path.suffix == ".parquet" else _read_csv(path)
     if label not in table:
@@ -87,23 +147,37 @@ def own_table(path: Path, label: str) -> Data:
     if incomplete := list(table.columns[table.isna().any()]):
         raise ValueError(f"{path} has empty cells in {incomplete}. Fill them or drop their rows.")
     dtype = np.float32 if (X.dtypes == np.float32).all() else np.float64
-    return X.to_numpy(dtype), table[label].to_numpy()
+    return Task(X.to_numpy(dtype), table[label].to_numpy())
 
 
-def own_arrays(path: Path) -> Data:
+def own_arrays(path: Path) -> Task:
     """An .npz file with the arrays X and y."""
     with np.load(path) as arrays:
         if not {"X", "y"} <= set(arrays):
             raise ValueError(f"{path} must hold arrays X and y, not {list(arrays)}.")
-        return arrays["X"], arrays["y"]
+        return Task(arrays["X"], arrays["y"])
 
 
 _MNIST = ("mnist/train-images-idx3-ubyte.gz", "mnist/train-labels-idx1-ubyte.gz")
+_BANK = ("bank-marketing/bank-full.csv.gz",)
+_POLARITY = ("sentence-polarity/rt-polarity.neg", "sentence-polarity/rt-polarity.pos")
+_FOUR_NINE = partial(digits, [4, 9])
 WORKLOADS = {
     "titanic": Workload(titanic, ("titanic/train.csv",), 3),
-    "bank": Workload(bank, ("bank-marketing/bank-full.csv.gz",), 4),
+    "bank": Workload(bank, _BANK, 4),
     "tall": Workload(lambda: tall(0.9), (), 6),
     "tall-easy": Workload(lambda: tall(0.0), (), 2.5),
     "mnist-odd": Workload(mnist_odd, _MNIST, 8),
     "mnist": Workload(mnist, _MNIST, 10),
+    "a9a": Workload(a9a, ("a9a/a9a.gz",), 2),
+    "polarity": Workload(polarity, _POLARITY, 2),
+    "text-large": Workload(partial(text, 200_000, 100_000), (), 3),
+    "text-softmax": Workload(partial(text, 30_000, 20_000, 10)),
+    "l1-mnist": Workload(partial(lasso, _FOUR_NINE, 0.005), _MNIST, 2.5),
+    "l1-polarity": Workload(partial(lasso, polarity, 0.02), _POLARITY, 2),
+    "l1-softmax": Workload(partial(lasso, partial(digits, [3, 5, 8]), 0.02), _MNIST),
+    "path-golub": Workload(partial(lasso_path, golub, 0.01), ("leukemia-golub/golub.csv.gz",), 2),
+    "path-bank": Workload(partial(lasso_path, bank, 1e-4), _BANK, 3),
+    "path-mnist": Workload(partial(lasso_path, _FOUR_NINE, 1e-3), _MNIST, 2),
+    "cv-bank": Workload(partial(lasso_path, bank, 1e-4, folds=10), _BANK),
 }

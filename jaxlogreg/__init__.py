@@ -5,35 +5,44 @@ from types import ModuleType
 
 from jaxlogreg import datasets, features, imbalance, metrics, plot
 from jaxlogreg.analysis.comparison import Comparison, Curve, compare
+from jaxlogreg.analysis.cross_validation import CrossValidation, cross_validate
+from jaxlogreg.analysis.paths import fit_path
 from jaxlogreg.fitting.fit import ConvergenceWarning, fit
 from jaxlogreg.fitting.objective import loss, objective, penalty
 from jaxlogreg.fitting.prediction import logits, predict, predict_proba
 from jaxlogreg.fitting.problem import make_problem
-from jaxlogreg.fitting.result import History, Result
+from jaxlogreg.fitting.result import History, Path, Result
 from jaxlogreg.fitting.solve import solve
+from jaxlogreg.fitting.sparse_features import sparse
 from jaxlogreg.fitting.storage import load, save
 from jaxlogreg.matrices.dense import Dense
 from jaxlogreg.matrices.matrix import Matrix
+from jaxlogreg.matrices.sparse import Sparse
 from jaxlogreg.model.families import Family
 from jaxlogreg.model.params import Params, init_params
 from jaxlogreg.solvers.auto import Auto
 from jaxlogreg.solvers.bfgs import BFGS
+from jaxlogreg.solvers.fista import FISTA
 from jaxlogreg.solvers.gradient_descent import GradientDescent
 from jaxlogreg.solvers.lbfgs import LBFGS
 from jaxlogreg.solvers.line_search import line_search
 from jaxlogreg.solvers.newton import Newton
 from jaxlogreg.solvers.newton_cg import NewtonCG
 from jaxlogreg.solvers.optax_solver import Optax
-from jaxlogreg.solvers.problem import Point, Problem
+from jaxlogreg.solvers.points import Point
+from jaxlogreg.solvers.problem import Problem
+from jaxlogreg.solvers.proximal_newton import ProximalNewton
 from jaxlogreg.solvers.solver import Solver
 from jaxlogreg.solvers.status import Status
 
 __all__ = [
     "BFGS",
+    "FISTA",
     "LBFGS",
     "Auto",
     "Comparison",
     "ConvergenceWarning",
+    "CrossValidation",
     "Curve",
     "Dense",
     "Family",
@@ -44,15 +53,20 @@ __all__ = [
     "NewtonCG",
     "Optax",
     "Params",
+    "Path",
     "Point",
     "Problem",
+    "ProximalNewton",
     "Result",
     "Solver",
+    "Sparse",
     "Status",
     "compare",
+    "cross_validate",
     "datasets",
     "features",
     "fit",
+    "fit_path",
     "imbalance",
     "init_params",
     "line_search",
@@ -68,6 +82,7 @@ __all__ = [
     "predict_proba",
     "save",
     "solve",
+    "sparse",
 ]
 
 

@@ -14,10 +14,11 @@ import jax
 import numpy as np
 
 from jaxlogreg.fitting.checks import Checks, as_numbers, namespace, require_same_index
-from jaxlogreg.fitting.features import Features, frame_like, read_features
+from jaxlogreg.fitting.features import Features
 from jaxlogreg.fitting.precision import as_result, has_jax_array, precision
 from jaxlogreg.fitting.prediction import checked_family
 from jaxlogreg.fitting.problem import require_data
+from jaxlogreg.fitting.reading import frame_like, read_features
 from jaxlogreg.fitting.weights import read_sample_weight
 from jaxlogreg.model.limits import require_count, require_memory
 from jaxlogreg.model.params import Params, require_one_model

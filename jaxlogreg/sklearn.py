@@ -26,7 +26,7 @@ except ImportError as error:
     ) from error
 
 # `fit` and the predictions find bad values without a pass of their own.
-_READING = {"dtype": [np.float64, np.float32], "ensure_all_finite": False}
+_READING = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "ensure_all_finite": False}
 
 
 class LogisticRegression(ClassifierMixin, BaseEstimator):
@@ -112,6 +112,11 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
         self.intercept_ = np.array(result.params.bias, ndmin=1)
         self.n_iter_ = np.array([result.steps], np.int32)
         return self
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
 
     def decision_function(self, X: Any) -> np.ndarray:
         """The logits: (n,) for two classes, else (n, K)."""

@@ -10,22 +10,25 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxlogreg.fitting.features import read_features
 from jaxlogreg.fitting.fit import inherit
 from jaxlogreg.fitting.precision import precision
 from jaxlogreg.fitting.problem import make_problem
-from jaxlogreg.fitting.solve import read_init, read_max_steps, read_tol, solve
+from jaxlogreg.fitting.reading import read_features
+from jaxlogreg.fitting.solve import read_init, read_max_steps, read_tol, require_suitable, solve
 from jaxlogreg.fitting.tables import text_table
 from jaxlogreg.matrices.dense import Dense
+from jaxlogreg.matrices.sparse import Sparse
 from jaxlogreg.model.params import Params, from_coefficients, to_coefficients
 from jaxlogreg.solvers.bfgs import BFGS
 from jaxlogreg.solvers.curvature import Scaling
 from jaxlogreg.solvers.driver import Driver, passes_of
+from jaxlogreg.solvers.fista import FISTA
 from jaxlogreg.solvers.gradient_descent import GradientDescent
 from jaxlogreg.solvers.lbfgs import LBFGS
 from jaxlogreg.solvers.newton import Newton
 from jaxlogreg.solvers.newton_cg import NewtonCG
 from jaxlogreg.solvers.problem import Problem
+from jaxlogreg.solvers.proximal_newton import ProximalNewton
 from jaxlogreg.solvers.status import Status
 from jaxlogreg.solvers.stopping import Rule
 
@@ -102,7 +105,8 @@ def compare(
     compilation.
 
     Args:
-        solvers: by name. By default Newton, Newton-CG, BFGS, L-BFGS and gradient descent.
+        solvers: by name. By default Newton, Newton-CG, BFGS, L-BFGS and gradient descent, or with
+            an L1 penalty proximal Newton and FISTA.
         coordinates: the columns that every solver gets. Standardising them changes the speed
             of first-order methods, but not the objective or its optimum.
         tol: the gap at which a solver stops, by default `fit`'s.
@@ -113,15 +117,17 @@ def compare(
     """
     if coordinates not in ("standardized", "raw"):
         raise ValueError(f'coordinates must be "standardized" or "raw", not {coordinates!r}.')
-    solvers = _default_solvers() if solvers is None else solvers
-    if not isinstance(solvers, Mapping) or not solvers:
+    if solvers is not None and not (isinstance(solvers, Mapping) and solvers):
         raise ValueError('solvers must map names to solvers, as in {"Newton": Newton()}.')
-    limits = {name: read_max_steps(solver, max_steps) for name, solver in solvers.items()}
     if init is not None:
         names = "family", "classes", "num_classes"
         inherited = inherit(init, read_features(X), y, *map(model.get, names))
         model |= dict(zip(names, inherited, strict=True))
     problem = make_problem(X, y, **model)
+    solvers = solvers or _default_solvers(problem)
+    limits = {name: read_max_steps(solver, max_steps) for name, solver in solvers.items()}
+    for solver in solvers.values():
+        require_suitable(solver, problem)
     goal = read_tol(tol, problem.dtype)
     with precision(problem.dtype):
         init = read_init(problem, init)
@@ -141,7 +147,9 @@ def compare(
     return Comparison(curves, judge.optimum, float(goal), coordinates)
 
 
-def _default_solvers() -> dict[str, Any]:
+def _default_solvers(problem: Problem) -> dict[str, Any]:
+    if problem.l1 is not None:
+        return {"Proximal Newton": ProximalNewton(), "FISTA": FISTA()}
     return {
         "Newton": Newton(),
         "Newton-CG": NewtonCG(),
@@ -154,15 +162,19 @@ def _default_solvers() -> dict[str, Any]:
 @jax.jit
 def _standardized(problem: Problem, start: Array) -> tuple[Problem, Array]:
     """The same objective and start, on columns of mean 0 and variance 1."""
-    assert isinstance(problem.matrix, Dense)
     center, variances = problem.matrix.column_moments(problem.weights)
-    if not problem.fit_intercept:  # No bias can absorb a shift.
+    X = problem.matrix
+    if not problem.fit_intercept or isinstance(X, Sparse):  # A shift needs a bias, and fills zeros.
         center, variances = 0 * center, variances + center**2
     scale = jnp.where(variances > 0, jax.lax.rsqrt(variances), 1)
-    matrix = Dense((problem.matrix.values - center[None]) * scale[None])
+    assert isinstance(X, Dense | Sparse)
+    matrix = (
+        X.scaled(scale) if isinstance(X, Sparse) else Dense((X.values - center[None]) * scale[None])
+    )
+    l1 = None if problem.l1 is None else problem.l1 * scale
     start = Scaling(center, jnp.append(scale, 1)[:, None]).local_step(start)
     return replace(
-        problem, matrix=matrix, l2=problem.l2 * scale**2, summary=None
+        problem, matrix=matrix, l1=l1, l2=problem.l2 * scale**2, summary=None
     ).summarized(), start
 
 

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 
 from jaxlogreg.fitting.checks import as_numbers, require_same_index
-from jaxlogreg.fitting.selection import Strata, draw, read_strata, take_rows
+from jaxlogreg.fitting.selection import Strata, draw, label_combinations, read_strata, take_rows
 from jaxlogreg.model.params import Classes
 from jaxlogreg.solvers.control import is_traced
 
@@ -57,8 +57,7 @@ def _strata(y: Any, stratify: bool) -> Strata:
         labels = as_numbers("y", y)
         if not ((labels == 0) | (labels == 1)).all():
             raise ValueError(f"y has several columns, and not only 0 and 1.{_UNSTRATIFIED}")
-        packed = np.ascontiguousarray(np.packbits(labels == 1, axis=1))
-        y = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_inverse=True)[1]
+        y = label_combinations(labels == 1)
     return read_strata(y, _UNSTRATIFIED)
 
 

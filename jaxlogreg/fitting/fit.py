@@ -9,18 +9,17 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlogreg.fitting.checks import Checks, require_same_index
-from jaxlogreg.fitting.features import Features, column_names, read_features, require_same_targets
+from jaxlogreg.fitting.features import Features
 from jaxlogreg.fitting.labels import MonitoredClasses
 from jaxlogreg.fitting.precision import has_jax_array, precision
-from jaxlogreg.fitting.problem import build_problem, read_fit_targets, read_strength
+from jaxlogreg.fitting.problem import Description, Model, build_problem
+from jaxlogreg.fitting.reading import read_features, require_same_targets
 from jaxlogreg.fitting.result import Result
 from jaxlogreg.fitting.solve import solve
 from jaxlogreg.matrices.host import release_uploads
-from jaxlogreg.model.families import SOFTMAX, FamilyLike
+from jaxlogreg.model.families import FamilyLike
 from jaxlogreg.model.params import Params
 from jaxlogreg.solvers.auto import Auto
-from jaxlogreg.solvers.control import is_traced
 from jaxlogreg.solvers.status import Status
 
 
@@ -68,16 +67,16 @@ def fit(
     monitor: Callable[[Params], Any] | None = None,
     progress: bool | None = None,
 ) -> Result:
-    """Minimise F(w, b) = Σ sᵢ·loss(xᵢ·w + b + offsetᵢ, yᵢ) / Σ sᵢ + ½ Σ l2ⱼ·wⱼ².
+    """Minimise F(w, b) = Σ sᵢ·loss(xᵢ·w + b + offsetᵢ, yᵢ) / Σ sᵢ + Σ l1ⱼ·|wⱼ| + ½ Σ l2ⱼ·wⱼ².
 
     It works under `jit` and `vmap`. There, bad values give the status `INVALID_INPUT`, and
     nothing warns.
 
     Args:
-        X: (n, d), an array, nested lists or a data frame. Its type sets the precision.
+        X: (n, d), an array, nested lists, a data frame or a sparse matrix. Its type sets the
+            precision.
         y: (n,) labels of any kind, or probabilities. (n, K) needs `family`.
-        l1: must be 0. No solver handles an L1 penalty yet.
-        l2: one number, or one per feature. The bias is never penalised.
+        l1, l2: one number, or one per feature. The bias is never penalised.
         family: "binary", "softmax", "multilabel", "gaussian", or a convex function
             (logits, target) -> loss of one row. By default it follows from the classes.
         classes: the labels in order. By default a categorical's own, else sorted.
@@ -102,31 +101,21 @@ def fit(
     >>> result.converged, result.params.weights.round(6)
     (True, array([2.197225]))
     """
-    features, checks = read_features(X), Checks()
-    require_same_index(X=X, y=y, sample_weight=sample_weight, offset=offset)
-    _refuse_l1(l1, features)
+    features = read_features(X)
     if init is not None:
         family, classes, num_classes = inherit(init, features, y, family, classes, num_classes)
+    model = Model(
+        family,
+        classes,
+        num_classes,
+        sample_weight,
+        class_weight,
+        offset,
+        fit_intercept,
+        standardize,
+    )
     with precision(features.dtype):
-        targets = read_fit_targets(features, y, family, classes, num_classes, checks)
-        problem = build_problem(
-            features,
-            targets,
-            l2,
-            sample_weight,
-            class_weight,
-            offset,
-            fit_intercept,
-            standardize,
-            checks,
-        )
-        describe = _Description(
-            targets.family.name if isinstance(family, str | None) else family,
-            targets.classes or (column_names(y) if targets.family is SOFTMAX else None),
-            features.names,
-            column_names(y),
-            offset is not None,
-        )
+        problem, describe = build_problem(X, features, y, l1, l2, model)
         result = solve(
             problem,
             solver,
@@ -143,24 +132,10 @@ def fit(
         if not isinstance(result.status, Status):
             features.require_finite()
             return result
-        _report(result, features, tol)
-        if has_jax_array(X, y, l2, sample_weight, class_weight, offset, init):
+        report_status(result.status, result.steps, features, tol)
+        if has_jax_array(X, y, l1, l2, sample_weight, class_weight, offset, init):
             return replace(jax.device_put(result), status=result.status, steps=result.steps)
         return result
-
-
-@dataclass(frozen=True)
-class _Description:
-    """Attaches what the compiled code never sees, so that new labels cause no compilation."""
-
-    family: FamilyLike
-    classes: Any
-    feature_names: tuple | None
-    target_names: tuple | None
-    needs_offset: bool
-
-    def __call__(self, bare: Params) -> Params:
-        return Params(bare.weights, bare.bias, **vars(self))
 
 
 @dataclass(frozen=True)
@@ -168,21 +143,13 @@ class _Monitor:
     """Unlike a closure, it compares equal from one fit to the next and is compiled once."""
 
     function: Callable[[Params], Any]
-    describe: _Description
+    describe: Description
 
     def __call__(self, bare: Params) -> Any:
         params = self.describe(bare)
         return self.function(
             replace(params, classes=params.classes and MonitoredClasses(params.classes))
         )
-
-
-def _refuse_l1(l1: Any, features: Features) -> None:
-    if type(l1) is float and l1 == 0:
-        return
-    strength = read_strength("l1", l1, features.shape[1], features.names, Checks())
-    if is_traced(strength) or strength.any():
-        raise NotImplementedError("No solver handles an L1 penalty yet. Leave l1 at 0 and use l2.")
 
 
 def inherit(
@@ -202,17 +169,19 @@ def inherit(
     return family, classes, num_classes
 
 
-def _report(result: Result, features: Features, tol: Any) -> None:
-    if result.status == Status.INVALID_INPUT:
+def report_status(
+    status: Status, steps: int, features: Features, tol: Any, where: str = ""
+) -> None:
+    """Raise or warn, on behalf of the caller's caller, unless all is well."""
+    if status == Status.INVALID_INPUT:
         # Searching X only now saves every sound fit a pass.
         features.require_finite()
         raise ValueError(
             f"The objective or its gradient is not finite at the start. Either the data or init "
             f"overflow {features.dtype}, or the family's loss is undefined there."
         )
-    if result.status == Status.STALLED:
+    if status == Status.STALLED:
         features.require_squarable()
-    fixed_length = result.status == Status.MAX_STEPS and tol is not None and tol == 0
-    if not result.converged and not fixed_length:
-        advice = _ADVICE[result.status].format(steps=result.steps)
-        warnings.warn(advice, ConvergenceWarning, stacklevel=3)
+    fixed_length = status == Status.MAX_STEPS and tol is not None and tol == 0
+    if status != Status.CONVERGED and not fixed_length:
+        warnings.warn(where + _ADVICE[status].format(steps=steps), ConvergenceWarning, stacklevel=3)

@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array
 
 from jaxlogreg.fitting.checks import Checks, as_numbers, require_same_index
-from jaxlogreg.fitting.features import require_same_targets
 from jaxlogreg.fitting.precision import as_result, differentiable_dtype, has_jax_array, precision
 from jaxlogreg.fitting.prediction import checked_family, read_model, require_finite_model
 from jaxlogreg.fitting.problem import read_strength, require_data
+from jaxlogreg.fitting.reading import require_same_targets
 from jaxlogreg.fitting.rows import Rows, gather_rows, loss_targets
 from jaxlogreg.fitting.targets import read_targets
 from jaxlogreg.fitting.weights import weigh_rows

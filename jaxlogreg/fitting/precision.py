@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlogreg.matrices.sparse import Sparse
 from jaxlogreg.model.params import Params
 
 
@@ -32,7 +33,10 @@ def differentiable_dtype(dtype: np.dtype, *arguments: Any) -> np.dtype:
 
     A backward pass runs after `precision` has closed, and would truncate float64 there.
     """
-    traced = any(isinstance(argument, jax.core.Tracer) for argument in arguments)
+    traced = any(
+        isinstance(a.chunks.values if isinstance(a, Sparse) else a, jax.core.Tracer)
+        for a in arguments
+    )
     return jax.dtypes.canonicalize_dtype(dtype) if traced else dtype
 
 

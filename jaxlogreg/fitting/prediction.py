@@ -10,10 +10,12 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlogreg.fitting.checks import Checks, as_numbers, require_same_index
-from jaxlogreg.fitting.features import Features, read_features
+from jaxlogreg.fitting.features import Features
 from jaxlogreg.fitting.labels import MonitoredClasses, label_array
 from jaxlogreg.fitting.precision import as_result, differentiable_dtype, has_jax_array, precision
+from jaxlogreg.fitting.reading import read_features
 from jaxlogreg.fitting.rows import read_offset, to_device
+from jaxlogreg.fitting.sparse_features import SparseFeatures
 from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.model.families import (
     BUILT_IN,
@@ -32,6 +34,10 @@ from jaxlogreg.model.params import (
 )
 from jaxlogreg.solvers.control import is_traced
 
+_LIBSVM_ADVICE = (
+    " A LIBSVM file is only as wide as its highest index, so load it with "
+    "load_svmlight_file(path, n_features={}), or all files at once with load_svmlight_files."
+)
 _CACHED_LOGITS = 2**14
 
 
@@ -144,7 +150,10 @@ def read_model(
     if bias.shape == (1,):
         weights, bias = weights[:, 0], bias[0]
     if len(weights) != features.shape[1]:
-        raise ValueError(f"X has {features.shape[1]} columns, but the model has {len(weights)}.")
+        raise ValueError(
+            f"X has {features.shape[1]} columns, but the model has {len(weights)}."
+            + _LIBSVM_ADVICE.format(len(weights)) * isinstance(features, SparseFeatures)
+        )
     if params.needs_offset and offset is None:
         raise ValueError("The model was fitted with an offset. Pass offset=, if only zeros.")
     if params.classes is not None and len(params.classes) != max(bias.size, 2):
@@ -181,7 +190,7 @@ def _apply(params: Params, X: Any, offset: Any, finish: Callable | None) -> Any:
         values, finite = _transform(bare, matrix, to_device(offset, dtype, n), finish)
         if is_traced(finite) or not finite:
             require_finite_model(bare, features)
-        return values
+        return values if as_jax or is_traced(values) else np.array(values)
 
 
 def _logits_on_host(bare: Params, features: Features, offset: Any, dtype: np.dtype) -> np.ndarray:

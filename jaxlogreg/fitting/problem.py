@@ -1,6 +1,7 @@
 """From the caller's data to a `Problem`."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -8,15 +9,17 @@ from jax import Array
 from narwhals.dependencies import is_pandas_series
 
 from jaxlogreg.fitting.checks import Checks, as_numbers, require_same_index
-from jaxlogreg.fitting.features import Features, read_features
+from jaxlogreg.fitting.features import Features
 from jaxlogreg.fitting.precision import precision
+from jaxlogreg.fitting.reading import column_names, read_features
 from jaxlogreg.fitting.rows import Rows, gather_rows, loss_targets
 from jaxlogreg.fitting.sealed import sealed
 from jaxlogreg.fitting.targets import Targets, read_targets
 from jaxlogreg.fitting.weights import require_every_class, weigh_rows
-from jaxlogreg.matrices.dense import Dense
-from jaxlogreg.model.families import FamilyLike, as_family
+from jaxlogreg.model.families import SOFTMAX, FamilyLike, as_family
 from jaxlogreg.model.limits import require_memory
+from jaxlogreg.model.params import Params
+from jaxlogreg.solvers.control import is_traced
 from jaxlogreg.solvers.problem import Problem
 
 
@@ -24,6 +27,7 @@ def make_problem(
     X: Any,
     y: Any,
     *,
+    l1: Any = 0.0,
     l2: Any = 0.0,
     family: FamilyLike | None = None,
     classes: Any = None,
@@ -38,34 +42,55 @@ def make_problem(
 
     To call a solver's `init` and `step` on a float64 problem yourself, do so inside
     `jax.enable_x64()`. `solve` does that for you.
+
+    >>> make_problem([[0.0, 1.0], [1.0, 0.0]], ["a", "b"], l2=0.1).shape
+    (3, 1)
     """
-    features, checks = read_features(X), Checks()
-    require_same_index(X=X, y=y, sample_weight=sample_weight, offset=offset)
+    features = read_features(X)
+    features.require_finite()
+    model = Model(
+        family,
+        classes,
+        num_classes,
+        sample_weight,
+        class_weight,
+        offset,
+        fit_intercept,
+        standardize,
+    )
     with precision(features.dtype):
-        targets = read_fit_targets(features, y, family, classes, num_classes, checks)
-        features.require_finite()
-        problem = build_problem(
-            features,
-            targets,
-            l2,
-            sample_weight,
-            class_weight,
-            offset,
-            fit_intercept,
-            standardize,
-            checks,
-        )
-        return jax.device_put(problem).summarized()
+        return jax.device_put(build_problem(X, features, y, l1, l2, model)[0]).summarized()
 
 
-def read_fit_targets(
-    features: Features,
-    y: Any,
-    family: FamilyLike | None,
-    classes: Any,
-    num_classes: int | None,
-    checks: Checks,
-) -> Targets:
+class Model(NamedTuple):
+    """The arguments of `fit` that define the objective, but for the data and the penalties."""
+
+    family: FamilyLike | None = None
+    classes: Any = None
+    num_classes: int | None = None
+    sample_weight: Any = None
+    class_weight: Any = None
+    offset: Any = None
+    fit_intercept: bool = True
+    standardize: bool = False
+
+
+@dataclass(frozen=True)
+class Description:
+    """Attaches what the compiled code never sees, so that new labels cause no compilation."""
+
+    family: FamilyLike
+    classes: Any
+    feature_names: tuple | None
+    target_names: tuple | None
+    needs_offset: bool
+
+    def __call__(self, bare: Params) -> Params:
+        return Params(bare.weights, bare.bias, **vars(self))
+
+
+def read_fit_targets(features: Features, y: Any, model: Model, checks: Checks) -> Targets:
+    family, classes, num_classes = model[:3]
     n = require_data(features)
     targets = read_targets(
         y, n, None if family is None else as_family(family), classes, num_classes, checks
@@ -87,37 +112,50 @@ def require_data(features: Features) -> int:
 
 
 def build_problem(
-    features: Features,
-    targets: Targets,
-    l2: Any,
-    sample_weight: Any,
-    class_weight: Any,
-    offset: Any,
-    fit_intercept: bool,
-    standardize: bool,
-    checks: Checks,
-) -> Problem:
-    targets, weights = weigh_rows(targets, sample_weight, class_weight, checks)
+    X: Any, features: Features, y: Any, l1: Any, l2: Any, model: Model
+) -> tuple[Problem, Description]:
+    """Call it inside `precision(features.dtype)`."""
+    require_same_index(X=X, y=y, sample_weight=model.sample_weight, offset=model.offset)
+    checks, (n, d), dtype = Checks(), features.shape, features.dtype
+    targets = read_fit_targets(features, y, model, checks)
+    targets, weights = weigh_rows(targets, model.sample_weight, model.class_weight, checks)
     require_every_class(targets, weights, checks)
-    l2 = read_strength("l2", l2, features.shape[1], features.names, checks).astype(features.dtype)
-    rows = gather_rows(features, features.dtype, targets, weights, offset, checks)
-    return Problem(
+    l2 = read_strength("l2", l2, d, features.names, checks).astype(dtype)
+    l1 = read_strength("l1", l1, d, features.names, checks).astype(dtype)
+    l1 = l1 if is_traced(l1) or l1.any() else None
+    rows = gather_rows(features, dtype, targets, weights, model.offset, checks)
+    if model.standardize:
+        l1, l2 = _standardized(rows, l1, l2)
+    problem = Problem(
         matrix=rows.matrix,
-        targets=loss_targets(rows.targets, targets.family, targets.width, features.dtype),
+        targets=loss_targets(rows.targets, targets.family, targets.width, dtype),
         weights=rows.weights,
         offset=rows.offset,
-        l2=l2 * _variances(rows) if standardize else l2,
-        rows=np.int32(features.shape[0]),  # type: ignore[arg-type]
+        l1=l1,
+        l2=l2,
+        rows=np.int32(n),  # type: ignore[arg-type]
         summary=None,
         width=targets.width,
         family=targets.family,
-        fit_intercept=bool(fit_intercept),
+        fit_intercept=bool(model.fit_intercept),
+    )
+    names = column_names(y)
+    return problem, Description(
+        targets.family.name if isinstance(model.family, str | None) else model.family,
+        targets.classes or (names if targets.family is SOFTMAX else None),
+        features.names,
+        names,
+        model.offset is not None,
     )
 
 
 @jax.jit
-def _variances(rows: Rows) -> Array:
-    return sealed(rows.matrix.dtype, Dense.column_moments, rows.matrix, rows.weights)[1]
+def _standardized(rows: Rows, l1: Array | None, l2: Array) -> tuple[Array | None, Array]:
+    def scaled(rows: Rows, l1: Array | None, l2: Array) -> tuple[Array | None, Array]:
+        _, variances = rows.matrix.column_moments(rows.weights)
+        return None if l1 is None else l1 * variances**0.5, l2 * variances
+
+    return sealed(rows.matrix.dtype, scaled, rows, l1, l2)
 
 
 def read_strength(name: str, value: Any, d: int, names: tuple | None, checks: Checks) -> Any:

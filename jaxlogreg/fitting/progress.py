@@ -12,6 +12,7 @@ from jaxlogreg.solvers.auto import Auto, is_small
 from jaxlogreg.solvers.control import on_host
 from jaxlogreg.solvers.driver import Driver, Log, Outcome
 from jaxlogreg.solvers.newton import Newton
+from jaxlogreg.solvers.proximal_newton import ProximalNewton
 from jaxlogreg.solvers.stopping import DUE, RUNNING
 
 RING = 128
@@ -29,7 +30,11 @@ def run_from_host(driver: Driver, init: Any, progress: bool | None) -> tuple[Out
 
 
 def _run(driver: Driver, init: Any, progress: bool | None) -> tuple[Outcome, Log | None]:
-    if not progress and isinstance(driver.solver, Auto | Newton) and is_small(driver.problem):
+    if (
+        not progress
+        and isinstance(driver.solver, Auto | Newton | ProximalNewton)
+        and is_small(driver.problem)
+    ):
         outcome, log = jax.tree.map(np.asarray, _sprint(driver, init))
         status, steps = outcome.counts.tolist()
         if status not in (RUNNING, DUE):  # Else start again below, which is rare and cheap.
@@ -42,7 +47,7 @@ def _run(driver: Driver, init: Any, progress: bool | None) -> tuple[Outcome, Log
     stretch = _FIRST_STRETCH_WORK / costs.gradient_step(driver.problem)
     if isinstance(driver.solver, Auto):  # Whose steps are known to cost about that.
         stretch *= 15
-    with _Bar(int(driver.rule.max_steps), progress) as bar:
+    with Bar(int(driver.rule.max_steps), progress) as bar:
         while True:
             status, step = map(int, on_host((run.watch.status, run.step)))
             if run.log is not None and recorded <= step:
@@ -71,12 +76,13 @@ def _sprint(driver: Driver, init: Any) -> tuple[Outcome, Log | None]:
     return driver.outcome(run.watch, run.step, run.point), run.log
 
 
-class _Bar(ExitStack):
+class Bar(ExitStack):
     """A progress bar. Unless it is asked for, it waits for a second and for a terminal."""
 
-    def __init__(self, total: int, wanted: bool | None) -> None:
+    def __init__(self, total: int, wanted: bool | None, unit: str = "step") -> None:
         super().__init__()
         self.total, self.wanted, self.began = total, wanted, perf_counter()
+        self.unit = unit
         self.bar: Any = None
 
     def show(self, step: int, objective: Any) -> None:
@@ -86,7 +92,7 @@ class _Bar(ExitStack):
             from tqdm.auto import tqdm  # Slow to import, and most fits never get here.
 
             disable = False if self.wanted else None
-            bar = tqdm(total=self.total, initial=step, unit="step", leave=False, disable=disable)
+            bar = tqdm(total=self.total, initial=step, unit=self.unit, leave=False, disable=disable)
             self.bar = self.enter_context(bar)
         self.bar.set_postfix_str(f"objective {float(objective):.8g}", refresh=False)
         self.bar.update(step - self.bar.n)

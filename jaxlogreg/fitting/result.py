@@ -4,9 +4,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
-from jaxlogreg.model.params import Params, family_of
+from jaxlogreg.fitting.precision import precision
+from jaxlogreg.fitting.tables import text_table
+from jaxlogreg.model.params import Params, family_of, require_one_model
+from jaxlogreg.solvers.control import is_traced
 from jaxlogreg.solvers.status import Status
 
 
@@ -54,6 +58,14 @@ class Result:
     def converged(self) -> Any:
         return self.status == Status.CONVERGED
 
+    @property
+    def selected(self) -> tuple:
+        """The features that have a nonzero weight: their names if the model has any, else numbers."""
+        require_one_model(self.params)
+        weights, names = np.asarray(self.params.weights), self.params.feature_names
+        columns = np.flatnonzero(weights.reshape(len(weights), -1).any(1)).tolist()
+        return tuple(columns if names is None else (names[j] for j in columns))
+
     def with_threshold(self, threshold: Any) -> "Result":
         """The same result, with this threshold in its parameters."""
         return replace(self, params=self.params.with_threshold(threshold))
@@ -72,6 +84,46 @@ class Result:
             f"{model}\n{self.status} after {self.steps} steps: "
             f"objective {self.objective:.8g}, {gap}"
         )
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Path(Result):
+    """A result whose arrays have a leading axis over the penalties. `path[i]` is one fit."""
+
+    l1: Any
+    l2: Any
+
+    def __len__(self) -> int:
+        return len(self.l1)
+
+    def __getitem__(self, index: Any) -> Result:
+        fits = Result(
+            self.params, self.status, self.steps, self.objective, self.gap, self.passes, None
+        )
+        if isinstance(index, slice):
+            return jax.tree.map(lambda stack: stack[index], self)
+        if isinstance(index, int) and not -len(self) <= index < len(self):
+            raise IndexError(f"The path has {len(self)} fits, so none has the index {index}.")
+        if is_traced(fits, index):
+            return jax.tree.map(lambda stack: jnp.asarray(stack)[index], fits)
+        with precision(self.objective.dtype):
+            one = jax.tree.map(lambda stack: stack[index].copy(), fits)
+        return replace(one, status=Status(int(one.status)), steps=int(one.steps))
+
+    def __str__(self) -> str:
+        if is_traced(self) or np.ndim(self.l1) != 1:
+            return repr(self)
+        rows: list = [["point", "l1", "l2", "features", "objective", "status"]]
+        for i in np.unique(np.linspace(0, len(self) - 1, 12).round().astype(int)):
+            fit, strengths = (
+                self[i],
+                (f"{float(s):.4g}" for s in (np.asarray(self.l1)[i], np.asarray(self.l2)[i])),
+            )
+            rows.append(
+                [i, *strengths, len(fit.selected), f"{float(fit.objective):.8g}", fit.status]
+            )
+        return f"{np.sum(self.converged)} of {len(self)} fits converged\n{text_table(rows)}"
 
 
 def params_of(model: Result | Params) -> Params:

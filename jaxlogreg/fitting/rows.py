@@ -9,14 +9,14 @@ from jax import Array
 from jaxlogreg.fitting.checks import Checks, as_numbers, require_rows
 from jaxlogreg.fitting.features import Features
 from jaxlogreg.fitting.targets import Targets
-from jaxlogreg.matrices.dense import Dense
 from jaxlogreg.matrices.host import padded_length, upload
+from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.model.families import ONE_VS_REST, SOFTMAX, Family
 from jaxlogreg.solvers.control import is_traced
 
 
 class Rows(NamedTuple):
-    matrix: Dense
+    matrix: Matrix
     targets: Any
     weights: Any
     offset: Any

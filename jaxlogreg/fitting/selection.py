@@ -10,7 +10,9 @@ import numpy as np
 
 from jaxlogreg.fitting.checks import Checks, as_array, namespace, require_rows
 from jaxlogreg.fitting.labels import as_labels, find_classes, require_no_missing
+from jaxlogreg.fitting.targets import Targets
 from jaxlogreg.matrices.host import padded_length
+from jaxlogreg.matrices.sparse import Sparse
 from jaxlogreg.model.params import Classes
 from jaxlogreg.solvers.control import is_traced, on_host
 
@@ -57,6 +59,22 @@ def read_strata(y: Any, advice: str = "") -> Strata:
     return Strata(classes, indices, np.bincount(indices))
 
 
+def label_combinations(marks: np.ndarray) -> np.ndarray:
+    """Each row of booleans as the number of its kind."""
+    packed = np.ascontiguousarray(np.packbits(marks, axis=1))
+    return np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_inverse=True)[1]
+
+
+def strata_of(targets: Targets) -> np.ndarray:
+    """Each row's class or combination of labels, as a number. Real targets are all one stratum."""
+    values = targets.values
+    if targets.are_indices:
+        return values.astype(int)
+    if targets.family.escape is None:
+        return np.zeros(len(values), int)
+    return label_combinations(values.reshape(len(values), -1) >= 0.5)
+
+
 def draw(sampler: Callable, key: Any, count: int, dtype: Any) -> Any:
     """So many numbers from a function of `jax.random`. Similar counts share a compilation."""
     dtype_of_key = getattr(key, "dtype", np.dtype(int))
@@ -79,6 +97,8 @@ def shuffled_rows(key: Any, n: int) -> Any:
 
 def take_rows(name: str, table: Any, rows: Any, n: int) -> Any:
     """These of a table's n rows. Data frames, series and JAX arrays stay what they are."""
+    if isinstance(table, Sparse):
+        raise ValueError("To take rows, pass SciPy's matrix, not what jl.sparse made of it.")
     if not (hasattr(table, "shape") and len(table.shape)):
         table = as_labels(table, name) if name == "y" else as_array(name, table)
     require_rows(name, table, n, of="y")

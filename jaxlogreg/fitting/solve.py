@@ -1,14 +1,13 @@
 """`solve`: one solver on one `Problem`."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from jaxlogreg.fitting.checks import Checks, as_numbers
 from jaxlogreg.fitting.precision import precision, settled
@@ -18,12 +17,12 @@ from jaxlogreg.fitting.sealed import sealed
 from jaxlogreg.model.limits import require_count
 from jaxlogreg.model.params import Params, from_coefficients
 from jaxlogreg.solvers.auto import Auto
-from jaxlogreg.solvers.control import is_traced, when
-from jaxlogreg.solvers.driver import Driver, Log, Outcome, Run
+from jaxlogreg.solvers.control import is_traced
+from jaxlogreg.solvers.driver import Driver, Log, Outcome
 from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.solver import Solver
 from jaxlogreg.solvers.status import Status
-from jaxlogreg.solvers.stopping import DUE, RUNNING, Rule
+from jaxlogreg.solvers.stopping import Rule
 
 DEFAULT_TOL = {np.dtype(np.float32): 1e-5, np.dtype(np.float64): 1e-10}
 
@@ -49,24 +48,20 @@ def solve(
     if monitor is not None and not history:
         raise ValueError("monitor is recorded in the history, so it needs history=True.")
     max_steps = read_max_steps(solver, max_steps)
+    require_suitable(solver, problem)
     with precision(problem.dtype):
         rule = Rule(read_tol(tol, problem.dtype), np.int32(max_steps))  # type: ignore[arg-type]
         init = read_init(problem, init)
         driver = Driver(problem, Driver.box(solver), rule, monitor, RING if history else 0)
-        outcome = None
-        if not is_traced(problem, solver, rule, init):
-            # Inside the caller's `jit` even concrete arguments give tracers. Then go on below.
-            with suppress(
-                jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError
-            ):
-                outcome, log = run_from_host(driver, init, progress)
-                code, steps = outcome.counts.tolist()
-                status: Any = Status(code)
-        if outcome is None:
-            boxed = jax.tree.map(settled, driver.boxed_solver)
-            driver = replace(driver, boxed_solver=boxed, capacity=(max_steps + 1) * history)
-            outcome, log = _run_traced(driver, init)
+        if is_traced(problem, solver, rule, init) or in_callers_trace():
+            outcome, log = run_traced(
+                _run_to_the_end, replace(driver, capacity=(max_steps + 1) * history), init
+            )
             status, steps = outcome.counts
+        else:
+            outcome, log = run_from_host(driver, init, progress)
+            code, steps = outcome.counts.tolist()
+            status = Status(code)
         params = from_coefficients(outcome.coefficients)
         objective, gap, passes = outcome.measures
         return Result(
@@ -88,6 +83,14 @@ def read_max_steps(solver: Any, max_steps: int | None) -> int:
         return getattr(solver, "max_steps", Solver.max_steps)
     require_count("max_steps", max_steps, at_least=0)
     return min(int(max_steps), _MOST_STEPS)
+
+
+def require_suitable(solver: Any, problem: Problem) -> None:
+    if problem.l1 is not None and not getattr(solver, "handles_l1", False):
+        raise ValueError(
+            f"{type(solver).__name__} cannot handle an L1 penalty, and l1 is not a concrete 0. "
+            "Use Auto(), ProximalNewton() or FISTA()."
+        )
 
 
 def read_tol(tol: Any, dtype: np.dtype) -> Any:
@@ -119,27 +122,37 @@ def read_init(problem: Problem, init: Params | None) -> Params | None:
     )
 
 
-@jax.custom_jvp
-@jax.jit
-def _run_traced(driver: Driver, init: Params | None) -> tuple[Outcome, Log | None]:
-    return sealed(driver.problem.dtype, _run_to_the_end, driver, init)
+def in_callers_trace() -> bool:
+    """Inside `jit`, even concrete arguments give tracers."""
+    return is_traced(_pass_on(np.False_))
+
+
+_pass_on = jax.jit(lambda value: value)
+
+
+def run_traced(run: Callable, driver: Driver, argument: Any) -> Any:
+    """`run(driver, argument)` as one compiled call, in the problem's precision."""
+    boxed = jax.tree.map(settled, driver.boxed_solver)
+    return _run_sealed(run, replace(driver, boxed_solver=boxed), argument)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+@partial(jax.jit, static_argnums=0)
+def _run_sealed(run: Callable, driver: Driver, argument: Any) -> Any:
+    return sealed(driver.problem.dtype, run, driver, argument)
 
 
 def _run_to_the_end(driver: Driver, init: Params | None) -> tuple[Outcome, Log | None]:
     driver = driver.summarized()
 
-    def stretch(run: Run) -> Run:
-        run = driver.advance(run, driver.rule.max_steps)
-        return when(run.watch.status == DUE, driver.examine, run)
-
-    run = lax.while_loop(lambda run: run.watch.status == RUNNING, stretch, driver.start(init))
+    run = driver.finish(driver.start(init))
     invalid = run.watch.status == Status.INVALID_INPUT
     log = jax.tree.map(lambda ring: jnp.where(invalid, jnp.nan, ring), run.log)
     return driver.outcome(run.watch, run.step, run.point), log
 
 
-@_run_traced.defjvp
-def _refuse_derivative(primals: tuple, tangents: tuple) -> Any:
+@_run_sealed.defjvp
+def _refuse_derivative(run: Callable, primals: tuple, tangents: tuple) -> Any:
     # Differentiating the iterations would give a plausible number that is not the optimum's.
     raise NotImplementedError(
         "A fit cannot be differentiated. Wrap its arguments in jax.lax.stop_gradient."

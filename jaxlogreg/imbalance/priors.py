@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 
 from jaxlogreg.fitting.checks import Checks, as_numbers, namespace, require_same_index
-from jaxlogreg.fitting.features import require_same_targets
 from jaxlogreg.fitting.labels import as_labels, brief
 from jaxlogreg.fitting.precision import as_result, has_jax_array, precision
 from jaxlogreg.fitting.prediction import checked_family
+from jaxlogreg.fitting.reading import require_same_targets
 from jaxlogreg.fitting.targets import read_targets
 from jaxlogreg.fitting.weights import class_totals, require_every_class, weigh_rows
 from jaxlogreg.model.families import BINARY, MULTILABEL, SOFTMAX

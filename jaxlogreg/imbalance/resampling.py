@@ -12,9 +12,9 @@ import narwhals as nw
 import numpy as np
 
 from jaxlogreg.fitting.checks import namespace, require_rows, require_same_index
-from jaxlogreg.fitting.features import frame_like, read_features
 from jaxlogreg.fitting.labels import brief
 from jaxlogreg.fitting.precision import as_result, precision
+from jaxlogreg.fitting.reading import frame_like, read_features
 from jaxlogreg.fitting.selection import Strata, draw, read_strata, take_rows
 from jaxlogreg.imbalance.neighbors import nearest_neighbors
 from jaxlogreg.model.limits import require_count, require_memory

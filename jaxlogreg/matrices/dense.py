@@ -62,7 +62,7 @@ class Dense(Matrix):
             return super().round_trip(weights, respond, row_weights, per_row)
 
         def block_trip(index: Any) -> tuple:
-            start, unseen = _block(index, size, n)
+            start, unseen = block_at(index, size, n)
             part = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=size)
             block, rows = Dense(part(self.values)), jax.tree.map(part, per_row)
             return Matrix.round_trip(block, weights, respond, part(row_weights) * unseen, rows)
@@ -114,7 +114,7 @@ class Dense(Matrix):
         size = min(d, max(512, _BLOCK_ELEMENTS // n))
 
         def add(index: Array, total: Array) -> Array:
-            start, unseen = _block(index, size, d)
+            start, unseen = block_at(index, size, d)
             part = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=size, axis=-1)
             block = (part(self.values) - part(center)[None]) * jnp.sqrt(
                 part(column_weights) * unseen
@@ -147,6 +147,16 @@ class Dense(Matrix):
     def take(self, rows: Any) -> "Dense":
         return Dense(jnp.take(self.values, rows, axis=0, mode="clip"))
 
+    def take_columns(self, columns: Array) -> "Dense":
+        return Dense(jnp.take(self.values, columns, axis=1, mode="clip"))
+
+    def submatrix(self, rows: Array | None, columns: Array) -> "Dense":
+        if len(columns) == self.shape[1]:
+            return self if rows is None else self.take(rows)
+        if rows is None:
+            return self.take_columns(columns)
+        return Dense(jnp.asarray(self.values).at[rows[:, None], columns[None]].get(mode="clip"))
+
     def _block_rows(self, copies: int = 1, at_least: int = 8) -> int:
         n, d = self.shape
         largest = max(at_least, _BLOCK_ELEMENTS // (d * copies))
@@ -164,7 +174,7 @@ class Dense(Matrix):
             return term(self.values, row_weights)
 
         def block_term(index: Array) -> Array:
-            start, unseen = _block(index, size, n)
+            start, unseen = block_at(index, size, n)
             part = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=size)
             return term(part(self.values), part(row_weights) * unseen[:, None])
 
@@ -174,7 +184,7 @@ class Dense(Matrix):
         )
 
 
-def _block(index: Array, size: int, length: int) -> tuple[Array, Array]:
+def block_at(index: Array, size: int, length: int) -> tuple[Array, Array]:
     """A block's start, and which of its entries are new: the last overlaps the one before."""
     start = jnp.minimum(index * size, length - size)
     return start, start + jnp.arange(size) >= index * size

@@ -34,7 +34,7 @@ def upload(
     """
     n, row_bytes = shape[0], prod(shape[1:]) * np.dtype(dtype).itemsize
     small = length * row_bytes <= _SMALL_BYTES
-    copy = (np.empty if small else _aligned_empty)((length, *shape[1:]), dtype)
+    copy = (np.empty if small else aligned_empty)((length, *shape[1:]), dtype)
     block_rows = max(1, _BLOCK_BYTES // row_bytes)
 
     def fill(start: int) -> None:
@@ -60,7 +60,7 @@ def release_uploads(size: int) -> None:
         jax.device_put(np.zeros((), np.float32))
 
 
-def _aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def aligned_empty(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """On CPU, `device_put` adopts an aligned buffer as it is. Any other it copies, slowly."""
     size = prod(shape) * np.dtype(dtype).itemsize
     buffer = np.empty(size + _ALIGNMENT, np.uint8)

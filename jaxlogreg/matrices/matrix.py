@@ -61,6 +61,20 @@ class Matrix(ABC):
     def take(self, rows: Array) -> "Matrix":
         """The given rows, in memory."""
 
+    @property
+    def cells(self) -> int:
+        """The size of a dense matrix that takes as long to read."""
+        return self.shape[0] * self.shape[1]
+
+    def take_columns(self, columns: Array) -> "Matrix":
+        """The given columns, which are distinct. Only L1 fits of many columns need it."""
+        raise NotImplementedError(f"{type(self).__name__} cannot choose columns.")
+
+    def submatrix(self, rows: Array | None, columns: Array) -> "Matrix":
+        """A small part, in memory: these rows, or all, of these columns, which if all are in order."""
+        part = self if rows is None else self.take(rows)
+        return part if len(columns) == self.shape[1] else part.take_columns(columns)
+
     def affine(self, coefficients: Array, offset: Array | None = None) -> Array:
         """X·W + b + offset, from W over b as one (d + 1, K) matrix."""
         values = self.times(coefficients[:-1]) + coefficients[-1:]

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxlogreg.fitting.checks import Checks, as_numbers, at, namespace, require_same_index
-from jaxlogreg.fitting.features import column_names
 from jaxlogreg.fitting.labels import (
     are_numbers,
     as_labels,
@@ -18,6 +17,7 @@ from jaxlogreg.fitting.labels import (
     require_no_missing,
 )
 from jaxlogreg.fitting.precision import has_jax_array
+from jaxlogreg.fitting.reading import column_names
 from jaxlogreg.fitting.weights import read_sample_weight
 from jaxlogreg.metrics.sample import Sample, row_sums
 from jaxlogreg.model.params import Classes

@@ -7,8 +7,8 @@ import jax
 import numpy as np
 
 from jaxlogreg.fitting.checks import namespace, require_same_index
-from jaxlogreg.fitting.features import require_same_targets
 from jaxlogreg.fitting.prediction import decide, predict_proba, read_threshold
+from jaxlogreg.fitting.reading import require_same_targets
 from jaxlogreg.fitting.result import Result, params_of
 from jaxlogreg.fitting.tables import text_table
 from jaxlogreg.metrics.confusion import Tally, accuracy_of, averaged, confusion_of, tally_of

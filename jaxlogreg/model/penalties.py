@@ -13,3 +13,13 @@ def elastic_net(weights: Array, l1: Array, l2: Array) -> Array:
     """Σ l1ⱼ·|wⱼ| + ½ Σ l2ⱼ·wⱼ²."""
     # Written with the sign so that the gradient at 0 is 0, the smallest subgradient.
     return (l1[:, None] * jnp.sign(weights) * weights).sum() + half_squares(weights, l2)
+
+
+def soft_threshold(values: Array, threshold: Array) -> Array:
+    """Each value moved toward 0 by the threshold, and no further."""
+    return values - jnp.clip(values, -threshold, threshold)
+
+
+def least_subgradient(gradient: Array, weights: Array, l1: Array) -> Array:
+    """Of a smooth function with this gradient plus Σ l1·|w|. It is 0 at their minimum."""
+    return jnp.where(weights == 0, soft_threshold(gradient, l1), gradient + l1 * jnp.sign(weights))

@@ -5,6 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxlogreg.model.params import Params
+
 
 def axes(ax: Any) -> Any:
     if ax is not None:
@@ -32,3 +34,11 @@ def colors(count: int) -> np.ndarray:
     if count <= 10:
         return colormaps["tab10"](np.arange(count))
     return colormaps["turbo"](np.linspace(0, 1, count))
+
+
+def feature_names(params: Params, names: Sequence | None) -> list:
+    d = len(params.weights)
+    names = list(params.feature_names or (f"x{j}" for j in range(d)) if names is None else names)
+    if len(names) != d:
+        raise ValueError(f"There are {len(names)} names, but the model has {d} features.")
+    return names

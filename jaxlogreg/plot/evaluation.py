@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxlogreg.fitting.features import column_names
+from jaxlogreg.fitting.reading import column_names
 from jaxlogreg.metrics.confusion import confusion_of
 from jaxlogreg.metrics.inputs import read_predictions, read_probabilities, read_scores
 from jaxlogreg.metrics.probabilities import Strategy, calibration_error_of, calibration_of

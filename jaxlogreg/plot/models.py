@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from jaxlogreg.fitting.checks import Checks, require_same_index
-from jaxlogreg.fitting.features import frame_like, read_features
 from jaxlogreg.fitting.prediction import predict
 from jaxlogreg.fitting.problem import require_data
+from jaxlogreg.fitting.reading import frame_like, read_features
 from jaxlogreg.fitting.result import Result, params_of
 from jaxlogreg.fitting.targets import read_targets
 from jaxlogreg.model.families import CLASSIFIERS
 from jaxlogreg.model.limits import require_count
 from jaxlogreg.model.params import Params, classes_of, family_of, require_one_model
-from jaxlogreg.plot.canvas import axes, colors, legend
+from jaxlogreg.plot.canvas import axes, colors, feature_names, legend
 
 _GRID = 300
 _MOST_BARS_PER_FEATURE = 6
@@ -95,10 +95,7 @@ def coefficients(
     require_count("top", top)
     require_one_model(params)
     weights = np.reshape(params.weights, (len(params.weights), -1))
-    d, width = weights.shape
-    names = list(params.feature_names or (f"x{j}" for j in range(d)) if names is None else names)
-    if len(names) != d:
-        raise ValueError(f"There are {len(names)} names, but the model has {d} features.")
+    width, names = weights.shape[1], feature_names(params, names)
     shown = np.argsort(-np.abs(weights).max(1), stable=True)[:top]
     ax, classes = axes(ax), classes_of(params)
     if width > _MOST_BARS_PER_FEATURE:

@@ -7,14 +7,19 @@ from jax import lax
 
 from jaxlogreg.model.params import Params
 from jaxlogreg.solvers import costs
+from jaxlogreg.solvers.certificates import no_certificate
 from jaxlogreg.solvers.curvature import Scaling
 from jaxlogreg.solvers.hessian_models import Sampled, choose_model
 from jaxlogreg.solvers.lbfgs import LBFGS, LBFGSState
 from jaxlogreg.solvers.newton import Newton, NewtonState
+from jaxlogreg.solvers.points import Point
 from jaxlogreg.solvers.preconditioner import Preconditioner
 from jaxlogreg.solvers.problem import Problem
+from jaxlogreg.solvers.proximal_newton import ProximalNewton, ProximalNewtonState
 from jaxlogreg.solvers.sampling import uniform_rows
 from jaxlogreg.solvers.solver import Solver
+
+State = NewtonState | LBFGSState | ProximalNewtonState
 
 _PILOT_STEPS = 12
 
@@ -25,26 +30,43 @@ class Auto(Solver):
 
     The model comes from a sample of the rows or, when d > n, from the n-dimensional row
     space. Tall problems start from a fit to a few percent of their rows. Gradients are
-    always exact, so all of this changes only the speed.
+    always exact, so all of this changes only the speed. With an L1 penalty it is `ProximalNewton`.
     """
 
     max_steps = 1000
     descends = True
+    handles_l1 = True
 
-    def init(self, problem: Problem, params: Params) -> NewtonState | LBFGSState:
+    def init(self, problem: Problem, params: Params) -> State:
+        if problem.l1 is not None:
+            return ProximalNewton().init(problem, params)
         if is_small(problem):
             return Newton().init(problem, params)
         return LBFGS().init(problem, params, choose_model(problem))
 
-    def step(self, problem: Problem, state: NewtonState | LBFGSState) -> NewtonState | LBFGSState:
+    def step(self, problem: Problem, state: State) -> State:
+        if isinstance(state, ProximalNewtonState):
+            return ProximalNewton().step(problem, state)
         if isinstance(state, NewtonState):
             return Newton().step(problem, state)
         return LBFGS().step(problem, state)
 
-    def cold_init(self, problem: Problem, params: Params) -> NewtonState | LBFGSState:
+    def resume(self, problem: Problem, state: State, point: Point) -> State:
+        """The state under another penalty, at a point that has been brought up to date."""
+        if isinstance(state, ProximalNewtonState):
+            return ProximalNewton().resume(problem, state, point)
+        if isinstance(state, NewtonState):
+            return NewtonState(point, no_certificate(problem))
+        pairs = state.pairs._replace(added=0 * state.pairs.added)
+        return state._replace(
+            point=point, pairs=pairs, decrease=jnp.full_like(point.value, jnp.inf)
+        )
+
+    def cold_init(self, problem: Problem, params: Params) -> State:
         """`init` for a caller who gave no start, so that a better one may take its place."""
         model, rows = choose_model(problem), _pilot_rows(problem)
-        if is_small(problem) or not isinstance(model, Sampled) or rows < 20 * problem.shape[0]:
+        worth_it = rows >= 20 * problem.shape[0] and problem.l1 is None and not is_small(problem)
+        if not (worth_it and isinstance(model, Sampled)):
             return self.init(problem, params)
         pilot, scaling = _pilot(problem, params, rows)
         fitted = _fit_pilot(pilot, params)

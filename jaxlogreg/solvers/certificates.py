@@ -16,7 +16,8 @@ from jax import Array
 from jaxlogreg.model.families import GAUSSIAN
 from jaxlogreg.solvers.conjugate_gradient import conjugate_gradient
 from jaxlogreg.solvers.curvature import Hessian, Scaling
-from jaxlogreg.solvers.problem import Line, Point, Problem, inner
+from jaxlogreg.solvers.points import Line, Point, inner
+from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.sampling import uniform_rows
 
 _GENTLE = 0.5
@@ -74,7 +75,7 @@ def decrement_bound(line: Line, scaling: Scaling, ridge: Array | float) -> Array
     hidden = jnp.where(faint[None], jnp.stack([unexplained**2 / l2, l2 * point.coefficients**2]), 0)
     rounding += hidden.sum((1, 2)).min() / 2
     decrement = jnp.abs(inner(point.gradient, line.direction))
-    valid = explained & _is_gentle(problem, point.logits, line.logit_change)
+    valid = explained & is_gentle(problem, point.logits, line.logit_change)
     gap = jnp.where(valid, decrement + rounding, jnp.inf)
     # Squares cannot sum to less than 0, which is all the proof that an exact fit needs.
     exact = (point.value <= problem.eps * problem.facts.null_value) & (problem.family is GAUSSIAN)
@@ -115,11 +116,11 @@ def penalty_certificate(problem: Problem, point: Point, target: Array) -> Certif
     terms = jnp.where(problem.facts.varies[:, None], gradient**2 / problem.l2[:, None], 0)
     gap = terms.sum() / 2 + jnp.abs(inner(point.gradient[-1:], bias.vector))
     gap += jnp.abs(bias.misfit) / least + _drift(problem, point)
-    valid = _is_gentle(problem, point.logits, bias.vector) & (gap >= 0)
+    valid = is_gentle(problem, point.logits, bias.vector) & (gap >= 0)
     return Certificate(jnp.where(valid, gap, jnp.inf), valid)
 
 
-def _is_gentle(problem: Problem, logits: Array, change: Array) -> Array:
+def is_gentle(problem: Problem, logits: Array, change: Array) -> Array:
     """Whether this change in the logits leaves every row's curvature much as it is."""
     family, targets = problem.family, problem.targets
     curvatures = family.curvatures(logits, targets)

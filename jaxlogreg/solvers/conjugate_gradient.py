@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlogreg.solvers.problem import inner
+from jaxlogreg.solvers.points import inner
 
 
 class Solution(NamedTuple):

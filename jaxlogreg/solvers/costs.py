@@ -21,8 +21,8 @@ def row_work(problem: Problem) -> float:
 
 def gradient_step(problem: Problem) -> float:
     """Two passes and a line search."""
-    size, width = problem.shape
-    return problem.matrix.shape[0] * 2 * size * (_READ + width) + row_work(problem)
+    cells = problem.matrix.cells + problem.matrix.shape[0]
+    return 2 * cells * (_READ + problem.width) + row_work(problem)
 
 
 def hessian_row(blocks: int, size: int) -> float:

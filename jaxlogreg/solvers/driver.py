@@ -12,7 +12,8 @@ from jaxlogreg.model.params import Params, from_coefficients, to_coefficients
 from jaxlogreg.solvers import stopping
 from jaxlogreg.solvers.control import when
 from jaxlogreg.solvers.examination import Finding, Request, examine
-from jaxlogreg.solvers.problem import Point, Problem
+from jaxlogreg.solvers.points import Point
+from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.status import Status
 from jaxlogreg.solvers.stopping import Rule, Watch
 
@@ -96,7 +97,9 @@ class Driver:
 
     @jax.jit
     def start(self, params: Params | None) -> Run:
-        state = self.first_state(params)
+        return self.run_from(self.first_state(params))
+
+    def run_from(self, state: Any) -> Run:
         point = self._point_of(state, 0)._replace(logits=None)
         watch = stopping.start_watching(self.problem, self.rule, point)
         return self._record(Run(state, point, jnp.int32(0), watch, None))
@@ -148,6 +151,15 @@ class Driver:
             return point._replace(value=self.problem.value(point.params))
 
         return run._replace(point=when(run.watch.status == Status.DIVERGED, valued, run.point))
+
+    def finish(self, run: Run) -> Run:
+        """All the steps and examinations that are left, in one compiled loop."""
+
+        def stretch(run: Run) -> Run:
+            run = self.advance(run, self.rule.max_steps)
+            return when(run.watch.status == stopping.DUE, self.examine, run)
+
+        return lax.while_loop(lambda run: run.watch.status == stopping.RUNNING, stretch, run)
 
     def examine(self, run: Run) -> Run:
         """Hold the examination that is due. Its passes are not counted as the solver's."""
@@ -213,7 +225,11 @@ class Driver:
         if not self.capacity:
             return run
         point = run.point
-        measures = [point.value, jnp.sqrt((point.gradient**2).sum()), point.passes]
+        measures = [
+            point.value,
+            jnp.sqrt((self.problem.subgradient(point) ** 2).sum()),
+            point.passes,
+        ]
         if hasattr(run.state, "batch_loss"):
             measures.append(run.state.batch_loss)
         watched = None if self.monitor is None else self.monitor(point.params)

@@ -1,5 +1,6 @@
 """The costly half of the stopping rule: bounding the gap at a point, cheapest proof first."""
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -23,8 +24,10 @@ from jaxlogreg.solvers.curvature import RIDGE
 from jaxlogreg.solvers.hessian_models import choose_model
 from jaxlogreg.solvers.line_search import line_search
 from jaxlogreg.solvers.newton_cg import solve_newton_system
+from jaxlogreg.solvers.points import Line, Point
 from jaxlogreg.solvers.preconditioner import Preconditioner
-from jaxlogreg.solvers.problem import Line, Point, Problem
+from jaxlogreg.solvers.problem import Problem
+from jaxlogreg.solvers.proximal_newton import ProximalNewton
 from jaxlogreg.solvers.separation import is_separated
 
 # The quick bounds overstate the gap many times, so they may use most of the promised 10·tol.
@@ -61,7 +64,11 @@ def examine(problem: Problem, point: Point, request: Request, self_certifying: b
     request = on_host(request)
     finding = Finding(request.known, request.known.gap / request.target, np.False_)
     farthest = point.coefficients
-    if not self_certifying:
+    if not self_certifying and problem.l1 is not None:
+        probe = partial(_probe_l1, problem, point, request.target)
+        finding, farthest = when(request.may_probe, probe, (finding, farthest))
+        finding = on_host(finding)
+    elif not self_certifying:
         bounds = _quick_bounds(problem)
         for bound, worthwhile in zip(bounds, (1, _FAR_OFF), strict=False):
             tighten = partial(_tighten, problem, point, request.target, bound)
@@ -85,9 +92,8 @@ def is_cheap_to_probe(problem: Problem) -> bool:
 
 def _can_form_hessian(problem: Problem) -> bool:
     blocks, size = problem.hessian_shape
-    n, d = problem.matrix.shape
     in_time = costs.hessian(problem) <= max(_MODEST / 10, 30 * costs.gradient_step(problem))
-    return in_time and blocks * size**2 <= max(n * d, 2**23)
+    return in_time and blocks * size**2 <= max(problem.matrix.cells, 2**23)
 
 
 def _quick_bounds(problem: Problem) -> list[int | None]:
@@ -174,6 +180,35 @@ def _probe(
     ), last.point.coefficients
 
 
+@jax.jit
+def _probe_l1(
+    problem: Problem, point: Point, target: Array, carry: tuple[Finding, Array]
+) -> tuple[Finding, Array]:
+    """Like `_probe`, with proximal Newton steps."""
+    solver = ProximalNewton()
+
+    def step(now: tuple) -> tuple:
+        state, steps, descent = now
+        new = solver.step(problem, state.demanding_proof())
+        # By convexity, no step gains more than this.
+        return (
+            new,
+            steps + 1,
+            descent + jnp.abs(problem.first_order_change(state.point, new.point.coefficients)),
+        )
+
+    def unfinished(now: tuple) -> Array:
+        state, steps, descent = now
+        hopeless = (descent > target) & ~problem.can_separate
+        return (state.certificate.gap > target / 2) & (steps < 30) & ~hopeless
+
+    first = solver.init(problem, point.params), jnp.int32(0), jnp.zeros_like(target)
+    last, _, descent = lax.while_loop(unfinished, step, first)
+    certificate = last.certificate._replace(gap=last.certificate.gap + descent)
+    excess = jnp.where(descent > target, descent, certificate.gap) / target
+    return Finding(certificate, excess, carry[0].separated), last.point.coefficients
+
+
 def _exact_line(problem: Problem, point: Point) -> tuple[Line, Certificate]:
     hessian, point = problem.hessian(point)
     line = problem.line(point, -problem.solve(hessian, point.gradient))
@@ -205,5 +240,9 @@ def _cg_line(problem: Problem, point: Point, target: Array) -> tuple[Line, Certi
 
 @jax.jit
 def _seek_separation(problem: Problem, coefficients: Array, finding: Finding) -> Finding:
+    if problem.l1 is not None:  # The search holds the penalised columns still.
+        problem = replace(
+            problem, l1=None, summary=problem.facts._replace(varies=problem.free[:-1, 0])
+        )
     point = problem.evaluate(coefficients)
     return finding._replace(separated=is_separated(problem, point, _can_form_hessian(problem)))

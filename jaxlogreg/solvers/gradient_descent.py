@@ -12,8 +12,9 @@ from jaxlogreg.model.params import Params
 from jaxlogreg.solvers.control import when
 from jaxlogreg.solvers.curvature import Scaling
 from jaxlogreg.solvers.line_search import line_search
+from jaxlogreg.solvers.points import Point
 from jaxlogreg.solvers.preconditioner import RESCALE_EVERY, column_scaling
-from jaxlogreg.solvers.problem import Point, Problem
+from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.solver import Solver
 
 

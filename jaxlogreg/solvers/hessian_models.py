@@ -10,8 +10,9 @@ from jax.scipy.linalg import cho_solve
 from jaxlogreg.matrices.dense import exact_einsum
 from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.curvature import Hessian, Scaling
+from jaxlogreg.solvers.points import Point
 from jaxlogreg.solvers.preconditioner import HessianModel
-from jaxlogreg.solvers.problem import Point, Problem
+from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.sampling import importance_sample
 
 # Even an exact model goes stale as the curvature moves.
@@ -28,10 +29,11 @@ def choose_model(problem: Problem) -> HessianModel | None:
     """The best model that takes little more memory than X itself, if any does."""
     n, d = problem.matrix.shape
     size, width = problem.shape
-    if width * min(n, d) ** 2 > max(2 * n * d, 2**23):
+    cells = problem.matrix.cells
+    if width * min(n, d) ** 2 > max(2 * cells, 2**23):
         return None
-    if n < d:
-        return RowSpace()
+    if n < d:  # Its survey reads X as a dense matrix.
+        return RowSpace() if n * d <= max(cells, 2**23) else None
     whole = costs.hessian(problem, rows=8 * size * width) < costs.gradient_step(problem)
     return Sampled(per_logit=width > 1 and (problem.family.independent or not whole))
 
@@ -73,9 +75,7 @@ class Sampled:
         return max(sampling, _blockwise_rate(problem) if self.per_logit else _BEST_RATE)
 
     def survey(self, problem: Problem, point: Point, scaling: Scaling) -> tuple[Array, Point]:
-        shares = (scaling.scale[:-1] / scaling.scale.max()) ** 2
-        squares = problem.matrix.row_squares(shares.mean(1), scaling.center)
-        return squares + (problem.weights * squares).sum() / problem.shape[0], point.after(1)
+        return problem.row_lengths(point, scaling)
 
     def build(self, problem: Problem, point: Point, survey: Array) -> tuple[Hessian, Point]:
         size = self._rows(problem)

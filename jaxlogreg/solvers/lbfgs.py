@@ -13,13 +13,14 @@ from jaxlogreg.model.params import Params
 from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.control import when
 from jaxlogreg.solvers.line_search import is_acceptable, is_stuck, line_search
+from jaxlogreg.solvers.points import Point, finite_or_zero, inner
 from jaxlogreg.solvers.preconditioner import (
     RESCALE_EVERY,
     HessianModel,
     Preconditioner,
     column_scaling,
 )
-from jaxlogreg.solvers.problem import Point, Problem, finite_or_zero, inner
+from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.solver import Solver
 
 # The share of the objective that must have gone for the curvature to count as changed.

@@ -3,28 +3,35 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlogreg.solvers.problem import Line, Point, Problem, Trial, inner
+from jaxlogreg.solvers.points import Line, Point, Trial
+from jaxlogreg.solvers.problem import Problem
 
 _FLAT_ENOUGH = 0.1
 _MAX_TRIALS = 50
 
 
-def line_search(line: Line) -> Trial:
-    """A trial at which the objective has not risen and its slope has fallen to a tenth.
+def line_search(
+    line: Line, flat_enough: float = _FLAT_ENOUGH, longest: float | None = None
+) -> Trial:
+    """A trial at which the objective has not risen and its slope has fallen to this share.
 
     It tries the length 1, then takes secant steps inside a bracket. It steers by slopes, which
     keep their digits after differences of the objective have rounded away. If nothing
-    descends, the length is 0.
+    descends, the length is 0. With `longest=1` it never goes beyond the first trial.
     """
     start = line.start
-    first_slope = inner(start.gradient, line.direction)
+    first_slope = line.first_slope()
 
     def narrow(carry: tuple[Array, Trial]) -> tuple[Array, Trial]:
         length, low, low_slope, high, high_slope, reach, _ = carry[0]
         trial = line.at(length)
         descending = _descends(trial.value, trial.slope)
-        done = is_acceptable(line.problem, start, first_slope, trial.value, trial.slope)
+        done = is_acceptable(
+            line.problem, start, first_slope, trial.value, trial.slope, flat_enough
+        )
         done |= length == low
+        if longest is not None:
+            done |= descending & (length >= longest)
 
         # The secant runs to the other end of the bracket, or to the last trial while it is open.
         to_high = descending & jnp.isfinite(high)
@@ -46,10 +53,15 @@ def line_search(line: Line) -> Trial:
 
 
 def is_acceptable(
-    problem: Problem, start: Point, first_slope: Array, value: Array, slope: Array
+    problem: Problem,
+    start: Point,
+    first_slope: Array,
+    value: Array,
+    slope: Array,
+    flat_enough: float = _FLAT_ENOUGH,
 ) -> Array:
     """Whether a trial with this objective and slope ends the search."""
-    flat = jnp.abs(slope) <= _FLAT_ENOUGH * jnp.abs(first_slope)
+    flat = jnp.abs(slope) <= flat_enough * jnp.abs(first_slope)
     # Such a slope is rounding, and the solver's own length is the best guess there is.
     noise = is_stuck(problem, start, jnp.abs(first_slope))
     no_rise = value <= start.value + 16 * problem.eps * problem.gap_unit(start.value)

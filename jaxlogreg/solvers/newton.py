@@ -7,7 +7,8 @@ from jaxlogreg.model.limits import require_memory
 from jaxlogreg.model.params import Params
 from jaxlogreg.solvers.certificates import Certificate, newton_certificate, no_certificate
 from jaxlogreg.solvers.line_search import line_search
-from jaxlogreg.solvers.problem import Point, Problem
+from jaxlogreg.solvers.points import Point
+from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.solver import Solver
 
 

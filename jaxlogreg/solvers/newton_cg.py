@@ -12,8 +12,9 @@ from jaxlogreg.model.params import Params
 from jaxlogreg.solvers.conjugate_gradient import Solution, conjugate_gradient
 from jaxlogreg.solvers.curvature import RIDGE, Scaling
 from jaxlogreg.solvers.line_search import line_search
+from jaxlogreg.solvers.points import Point, inner
 from jaxlogreg.solvers.preconditioner import column_scaling
-from jaxlogreg.solvers.problem import Point, Problem, inner
+from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.solver import Solver
 
 

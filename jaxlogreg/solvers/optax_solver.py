@@ -10,7 +10,8 @@ from jax import Array, lax
 
 from jaxlogreg.model.limits import require_count
 from jaxlogreg.model.params import Params, from_coefficients
-from jaxlogreg.solvers.problem import Point, Problem
+from jaxlogreg.solvers.points import Point
+from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.solver import Solver
 
 

@@ -9,7 +9,8 @@ from jax import Array, lax
 
 from jaxlogreg.solvers.control import when
 from jaxlogreg.solvers.curvature import Scaling
-from jaxlogreg.solvers.problem import Point, Problem
+from jaxlogreg.solvers.points import Point
+from jaxlogreg.solvers.problem import Problem
 
 RESCALE_EVERY = 20
 """Steps between new column scales: the curvature moves, and an outlier's may vanish."""

@@ -1,7 +1,8 @@
 """`Problem`: the data and the objective, and every way in which a solver may reach the rows."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -9,90 +10,11 @@ from jax import Array, lax
 
 from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.model.families import Family
-from jaxlogreg.model.params import Params, from_coefficients, to_coefficients
-from jaxlogreg.model.penalties import half_squares
+from jaxlogreg.model.params import Params, to_coefficients
+from jaxlogreg.model.penalties import half_squares, least_subgradient
 from jaxlogreg.solvers.curvature import Hessian, Scaling, factorize, scaling_from
+from jaxlogreg.solvers.points import Line, Point, finite_or_zero, inner
 from jaxlogreg.solvers.summary import Summary, summarize
-
-
-def inner(a: Array, b: Array) -> Array:
-    """Σ a·b. On CPU, `jnp.vdot` can lose three digits over a million float32 terms."""
-    return (a * b).sum()
-
-
-def finite_or_zero(direction: Array) -> Array:
-    """A direction that has overflowed leads nowhere."""
-    return jnp.where(jnp.isfinite(direction).all(), direction, 0)
-
-
-class Point(NamedTuple):
-    """Coefficients, with the objective and its gradient there.
-
-    Coefficients, gradients and directions are (d + 1, K) matrices on the caller's scale: the
-    weights over a last row of biases. Binary and gaussian fits have K = 1.
-    """
-
-    coefficients: Array
-    value: Array
-    gradient: Array
-    passes: Array
-    """Passes over X made on the way here. Each operation hands on a point with its own added."""
-    logits: Any
-    """The problem's own note of the rows. Solvers do not read it."""
-
-    @property
-    def params(self) -> Params:
-        return from_coefficients(self.coefficients)
-
-    def after(self, passes: Any) -> "Point":
-        """This point, with more passes on its count."""
-        return self._replace(passes=self.passes + passes)
-
-
-class Trial(NamedTuple):
-    """A place on a line, with the objective and its slope there. The rest is the problem's."""
-
-    length: Array
-    value: Array
-    slope: Array
-    logits: Array
-    residuals: Array
-
-
-class Line(NamedTuple):
-    """The objective along `start + length·direction`. Trying a length does not read X."""
-
-    problem: "Problem"
-    start: Point
-    direction: Array
-    logit_change: Array
-
-    def at(self, length: Array) -> Trial:
-        problem, coefficients = self.problem, self.coefficients(length)
-        logits = self.start.logits + length * self.logit_change
-        residuals = problem.residuals(logits)
-        slope = inner(residuals, self.logit_change)
-        slope += inner(problem.l2_times(coefficients), self.direction)
-        return Trial(length, problem.value_at(coefficients, logits), slope, logits, residuals)
-
-    def untried(self) -> Trial:
-        """Room for a trial in a loop."""
-        zero, zeros = jnp.zeros_like(self.start.value), jnp.zeros_like(self.logit_change)
-        return Trial(zero, zero, zero, zeros, zeros)
-
-    def coefficients(self, length: Array) -> Array:
-        return self.start.coefficients + length * self.direction
-
-    def move(self, trial: Trial) -> Point:
-        """The point of a trial. One pass, for its gradient."""
-        coefficients = self.coefficients(trial.length)
-        gradient = self.problem.pull_back(trial.residuals) + self.problem.l2_times(coefficients)
-        return Point(coefficients, trial.value, gradient, self.start.passes + 1, trial.logits)
-
-    def move_afresh(self, trial: Trial) -> Point:
-        """Like `move`, with a second pass so that the logits inherit no rounding errors."""
-        return self.problem.evaluate(self.coefficients(trial.length), after=self.start)
-
 
 _STATIC = {"static": True}
 
@@ -108,6 +30,7 @@ class Problem:
         weights: row weights that sum to 1, with 0 for padding. NaN if the input is invalid.
         offset: (n, K) or None.
         l2: one strength per feature, (d,).
+        l1: likewise, or None for a smooth objective.
         rows: the number of rows without the padding.
         width: K, the number of logits per row.
         summary: None until `summarized` has worked it out.
@@ -125,6 +48,11 @@ class Problem:
     family: Family = field(metadata=_STATIC)
     fit_intercept: bool = field(metadata=_STATIC)
     rescale: bool = field(default=True, metadata=_STATIC)
+    l1: Array | None = None
+
+    def with_l1(self) -> "Problem":
+        """With zeros for an L1 penalty that it lacks."""
+        return replace(self, l1=jnp.zeros_like(self.l2)) if self.l1 is None else self
 
     def summarized(self) -> "Problem":
         """The problem with its summary, as solvers need it."""
@@ -165,7 +93,8 @@ class Problem:
     @property
     def free(self) -> Array:
         """(d + 1, 1): the movable coefficients that have no penalty."""
-        return self.movable & (jnp.pad(self.l2, (0, 1))[:, None] == 0)
+        strength = self.l2 if self.l1 is None else self.l2 + self.l1
+        return self.movable & (jnp.pad(strength, (0, 1))[:, None] == 0)
 
     @property
     def can_separate(self) -> Array:
@@ -197,13 +126,45 @@ class Problem:
             coefficients[:-1], respond, self.weights, (self.targets, self.offset)
         )
         gradient = jnp.concatenate([slopes, bias_slope * self.fit_intercept])
-        value = loss + half_squares(coefficients[:-1], self.l2)
+        value = loss + self.penalty(coefficients)
         return Point(coefficients, value, gradient + self.l2_times(coefficients), passes, logits)
 
     def line(self, point: Point, direction: Array) -> Line:
         """The objective along a direction. One pass."""
         direction = finite_or_zero(direction)
         return Line(self, point.after(1), direction, self.matrix.affine(direction))
+
+    def beyond(self, point: Point, earlier: Point, share: Array) -> Point:
+        """The point that continues the way from `earlier` by this share. One pass."""
+        line = Line(
+            self, point, point.coefficients - earlier.coefficients, point.logits - earlier.logits
+        )
+        return line.move(line.at(share))
+
+    def repenalized(self, point: Point, old: "Problem") -> Point:
+        """A point of a problem that differs only in its penalty. No pass."""
+        coefficients = point.coefficients
+        gradient = point.gradient + self.l2_times(coefficients) - old.l2_times(coefficients)
+        value = point.value + (self.penalty(coefficients) - old.penalty(coefficients))
+        return point._replace(value=value, gradient=gradient, passes=0 * point.passes)
+
+    def subgradient(self, point: Point) -> Array:
+        """The gradient or, with L1, the least subgradient. It is 0 at the optimum."""
+        if self.l1 is None:
+            return point.gradient
+        return least_subgradient(point.gradient, point.coefficients, self.l1_column)
+
+    def first_order_change(self, point: Point, coefficients: Array) -> Array:
+        """The change in the objective on the way there, if its smooth part were linear."""
+        start, slopes = point.coefficients, point.gradient
+        if self.l1 is None:
+            return inner(slopes, coefficients - start)
+        # Sorted by signs, so that the two parts cancel before the sum and keep its digits.
+        signs = jnp.sign(jnp.where(coefficients == 0, start, coefficients))
+        crossed = jnp.where(signs * start < 0, 2 * jnp.abs(start), 0)
+        return inner(slopes + self.l1_column * signs, coefficients - start) - inner(
+            self.l1_column, crossed
+        )
 
     def hessian_product(self, point: Point, vector: Array) -> tuple[Array, Point]:
         """H·v, with no Hessian formed. Two passes."""
@@ -212,34 +173,48 @@ class Problem:
 
     def scaling(self, point: Point) -> tuple[Scaling, Point]:
         """The Hessian's diagonal on centred columns. Two passes."""
-        curvatures = self.curvatures(point)
-        center = self._center(curvatures)
-        squares = self.matrix.column_squares(curvatures, center)
-        diagonal = jnp.concatenate([squares + self.l2[:, None], curvatures.sum(0, keepdims=True)])
+        center, diagonal = self.loss_diagonal(point)
+        diagonal += jnp.pad(self.l2, (0, 1))[:, None]
         return scaling_from(center, diagonal, self.movable), point.after(2)
+
+    def loss_diagonal(self, point: Point) -> tuple[Array, Array]:
+        """The columns' centre, and the diagonal of the loss's Hessian around it."""
+        curvatures = self.curvatures(point)
+        center = self.center(curvatures)
+        squares = self.matrix.column_squares(curvatures, center)
+        return center, jnp.concatenate([squares, curvatures.sum(0, keepdims=True)])
+
+    def row_lengths(self, point: Point, scaling: Scaling) -> tuple[Array, Point]:
+        """In proportion to each row's squared length on scaled columns. One pass."""
+        shares = (scaling.scale[:-1] / scaling.scale.max()) ** 2
+        squares = self.matrix.row_squares(shares.mean(1), scaling.center)
+        return squares + inner(self.weights, squares) / self.shape[0], point.after(1)
 
     def hessian(self, point: Point, ridge: float | None = None) -> tuple[Hessian, Point]:
         """The exact Hessian, factorised. Two passes, or 1 + K if the logits interact."""
-        curvatures = self.curvatures(point)
-        width = self.shape[1]
+        hessian = factorize(*self.hessian_blocks(point), self.l2, self.movable, ridge)
+        return hessian, point.after(2 if self.family.independent else 1 + self.width)
+
+    def hessian_blocks(self, point: Point, center: Array | None = None) -> tuple[Array, Array]:
+        """The loss's Hessian on centred columns, in the shape of `hessian_shape`, and the centre."""
+        curvatures, width = self.curvatures(point), self.width
+        center = self.center(curvatures) if center is None else center
         if self.family.independent or width == 1:
-            return self.block_hessian(curvatures, ridge), point.after(2)
+            return self.matrix.gram(curvatures, center).transpose(1, 0, 2), center
 
         def band(k: Array) -> Array:
             unit = jnp.arange(width) == k
             rows = self.residual_changes(point.logits, unit.astype(self.dtype))
             return self.matrix.gram(jnp.where(unit, curvatures, rows), center)
 
-        center = self._center(curvatures)
         _, size = self.hessian_shape
-        bands = lax.map(band, jnp.arange(width)).reshape(1, size, size)
-        return factorize(bands, center, self.l2, self.movable, ridge), point.after(1 + width)
+        return lax.map(band, jnp.arange(width)).reshape(1, size, size), center
 
-    def block_hessian(self, curvatures: Array, ridge: float | None = None) -> Hessian:
+    def block_hessian(self, curvatures: Array) -> Hessian:
         """The Hessian of a loss whose logits do not interact and have these curvatures."""
-        center = self._center(curvatures)
+        center = self.center(curvatures)
         blocks = self.matrix.gram(curvatures, center).transpose(1, 0, 2)
-        return factorize(blocks, center, self.l2, self.movable, ridge)
+        return factorize(blocks, center, self.l2, self.movable, None)
 
     def solve(self, matrix: Scaling | Hessian, gradient: Array) -> Array:
         """matrix⁻¹·gradient, without the part that changes no probability."""
@@ -254,14 +229,30 @@ class Problem:
 
     def take(self, rows: Array, weights: Array) -> "Problem":
         """The problem on some of the rows, with new weights: a minibatch or a sample."""
+        return self._of_rows(self.matrix.take(rows), rows, weights)
+
+    def take_columns(self, columns: Array) -> "Problem":
+        """The loss on some of the columns, with no penalty."""
+        return self._of_columns(self.matrix.take_columns(columns))
+
+    def part(self, rows: Array | None, weights: Array, columns: Array) -> "Problem":
+        """The loss on a few of the columns, and on all rows or some with new weights."""
+        matrix = self.matrix.submatrix(rows, columns)
+        return (self if rows is None else self._of_rows(matrix, rows, weights))._of_columns(matrix)
+
+    def _of_rows(self, matrix: Matrix, rows: Array, weights: Array) -> "Problem":
         return replace(
             self,
-            matrix=self.matrix.take(rows),
+            matrix=matrix,
             targets=jnp.take(self.targets, rows, axis=0, mode="clip"),
             weights=weights,
             offset=None if self.offset is None else jnp.take(self.offset, rows, 0, mode="clip"),
             rows=jnp.int32(len(rows)),
         )
+
+    def _of_columns(self, matrix: Matrix) -> "Problem":
+        l2 = jnp.zeros(matrix.shape[1], self.dtype)
+        return replace(self, matrix=matrix, l1=None, l2=l2, summary=None)
 
     def centered(self, coefficients: Array) -> Array:
         """For softmax, the equivalent coefficients that sum to 0 over the classes."""
@@ -275,8 +266,24 @@ class Problem:
         return jnp.where(self.movable, jnp.concatenate([coefficients[:-1], bias[None]]), 0)
 
     def tidied(self, coefficients: Array) -> Array:
-        """The equivalent coefficients with the least penalty."""
-        return self.centered(self.without_constant_columns(coefficients))
+        """The equivalent coefficients with the least L2 penalty, and no more L1."""
+        coefficients = self.without_constant_columns(coefficients)
+        centered = self.centered(coefficients)
+        return (
+            centered if self.l1 is None else jnp.where(self.l1_column > 0, coefficients, centered)
+        )
+
+    @property
+    def l1_column(self) -> Array:
+        """(d + 1, 1), with 0 for the bias."""
+        assert self.l1 is not None
+        return jnp.pad(self.l1, (0, 1))[:, None]
+
+    def penalty(self, coefficients: Array) -> Array:
+        squares = half_squares(coefficients[:-1], self.l2)
+        return (
+            squares if self.l1 is None else squares + inner(self.l1_column, jnp.abs(coefficients))
+        )
 
     def logits(self, coefficients: Array) -> Array:
         return self.matrix.affine(coefficients, self.offset)
@@ -294,7 +301,7 @@ class Problem:
         return inner(self.weights, self.family.losses(logits, self.targets))
 
     def value_at(self, coefficients: Array, logits: Array) -> Array:
-        return self.loss_at(logits) + half_squares(coefficients[:-1], self.l2)
+        return self.loss_at(logits) + self.penalty(coefficients)
 
     def residuals(self, logits: Array) -> Array:
         """The weighted gradients of the rows' losses, (n, K)."""
@@ -305,6 +312,10 @@ class Problem:
         products = self.family.hessian_products(logits, self.targets, logit_change)
         return self.weights[:, None] * products
 
+    def row_hessians(self, logits: Array) -> Callable[[Array], Array]:
+        """`residual_changes` at these logits, for many changes: its exponentials are done once."""
+        return jax.linearize(self.residuals, logits)[1]
+
     def pull_back(self, rows: Array) -> Array:
         """The chain rule through X: from derivatives in the logits to the coefficients."""
         bias = rows.sum(0, keepdims=True) * self.fit_intercept
@@ -314,7 +325,7 @@ class Problem:
         """The penalty's Hessian times the coefficients, which is also its gradient."""
         return jnp.pad(self.l2, (0, 1))[:, None] * coefficients
 
-    def _center(self, curvatures: Array) -> Array:
+    def center(self, curvatures: Array) -> Array:
         """The columns' means over the rows that have curvature now.
 
         A plain mean would not do: one far outlier drags it so far from the other rows that

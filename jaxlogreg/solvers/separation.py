@@ -22,7 +22,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlogreg.solvers.control import when
-from jaxlogreg.solvers.problem import Point, Problem, inner
+from jaxlogreg.solvers.points import Point, inner
+from jaxlogreg.solvers.problem import Problem
 
 _MAX_ROUNDS = 40
 # Logits at which a row's curvature underflows to exactly 0.

@@ -21,10 +21,12 @@ class Solver(ABC):
         max_steps: the default of `fit`'s argument.
         descends: whether no step raises the objective. Such a solver starts from the
             bias-only model, and is stopped when it stalls. Any other starts from zero.
+        handles_l1: whether it minimises an objective with an L1 penalty.
     """
 
     max_steps: ClassVar[int] = 1000
     descends: ClassVar[bool] = False
+    handles_l1: ClassVar[bool] = False
 
     @abstractmethod
     def init(self, problem: Problem, params: Params) -> Any:

@@ -7,7 +7,8 @@ from jax import Array
 
 from jaxlogreg.solvers.certificates import Certificate, no_certificate
 from jaxlogreg.solvers.examination import Finding, Request, is_cheap_to_probe
-from jaxlogreg.solvers.problem import Point, Problem, inner
+from jaxlogreg.solvers.points import Point
+from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.status import Status
 
 RUNNING = -1
@@ -65,8 +66,8 @@ def observe(
     """Judge the step that led from one point to the other."""
     before, point = points
     # From the slope, since a difference of objectives would round to 0 too early.
-    estimate = jnp.abs(inner(before.gradient, point.coefficients - before.coefficients)) / 2
-    measures = jnp.stack([point.value, jnp.abs(point.gradient).max(), estimate])
+    estimate = jnp.abs(problem.first_order_change(before, point.coefficients)) / 2
+    measures = jnp.stack([point.value, jnp.abs(problem.subgradient(point)).max(), estimate])
     progressed = (measures < watch.lows).any() | (not descends)
     watch = watch._replace(
         certificate=no_certificate(problem) if certificate is None else certificate,

@@ -1,0 +1,213 @@
+"""`fit_path`."""
+
+from dataclasses import replace
+from math import prod
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxlogreg.fitting.checks import Checks, as_numbers, namespace
+from jaxlogreg.fitting.fit import report_status
+from jaxlogreg.fitting.precision import has_jax_array, precision
+from jaxlogreg.fitting.problem import Model, build_problem, read_strength
+from jaxlogreg.fitting.progress import Bar
+from jaxlogreg.fitting.reading import read_features
+from jaxlogreg.fitting.result import Path
+from jaxlogreg.fitting.solve import (
+    in_callers_trace,
+    read_max_steps,
+    read_tol,
+    require_suitable,
+    run_traced,
+    solve,
+)
+from jaxlogreg.matrices.host import release_uploads
+from jaxlogreg.model.families import BUILT_IN
+from jaxlogreg.model.limits import require_count, require_memory
+from jaxlogreg.model.params import Params
+from jaxlogreg.solvers.auto import Auto
+from jaxlogreg.solvers.continuation import Strengths, follow, largest_l1, null_params, set_out
+from jaxlogreg.solvers.control import is_traced, on_host
+from jaxlogreg.solvers.driver import Driver, Outcome
+from jaxlogreg.solvers.problem import Problem
+from jaxlogreg.solvers.status import Status
+from jaxlogreg.solvers.stopping import Rule
+
+# Fits in one compiled call. Between calls Python shows progress and sees Ctrl-C.
+_STRETCH = 10
+# Ridge never reaches zero weights. As in glmnet, its grid is that of this share of L1.
+_RIDGE_RATIO = 1e-3
+
+
+def fit_path(
+    X: Any,
+    y: Any,
+    l1: Any = None,
+    l2: Any = None,
+    l1_ratio: float | None = None,
+    *,
+    count: int = 100,
+    smallest: float | None = None,
+    penalty_factor: Any = 1.0,
+    solver: Any = Auto(),
+    tol: Any = None,
+    max_steps: int | None = None,
+    progress: bool | None = None,
+    **model: Any,
+) -> Path:
+    """A fit for each of a sequence of penalties, each as accurate as `fit`'s own.
+
+    By default it is a lasso path, down from `l1_max`: the least `l1` that zeroes every weight.
+
+    Args:
+        l1, l2: a value for each fit, best from large to small, or one number for all. With
+            `l2` alone as a sequence, `l1` is 0.
+        l1_ratio: sets `l2` so that l1 / (l1 + l2) is this. 0 is a ridge path.
+        count: the number of fits, if the values are not given. They are evenly spaced in log.
+        smallest: the last of them over the first: 0.01 if X is wide, else 0.0001.
+        penalty_factor: one per feature, on both penalties. 0 leaves a feature free.
+        solver, tol, max_steps, progress: as for `fit`, and for each fit.
+        **model: `fit`'s other arguments that define the objective, such as `standardize`.
+
+    >>> path = fit_path([[1, 4], [2, 1], [3, 3], [4, 2]], [0, 0, 1, 1], count=3, smallest=0.04)
+    >>> path.l1.round(3).tolist(), (path.params.weights != 0).sum(1).tolist()
+    ([0.5, 0.1, 0.02], [0, 2, 2])
+    """
+    if unknown := sorted(model.keys() - Model._fields):
+        raise TypeError(f"fit_path takes no argument {unknown}.")
+    features, checks = read_features(X), Checks()
+    n, d = features.shape
+    grid = _read_grid(
+        l1, l2, l1_ratio, count, (0.01 if n < d else 1e-4) if smallest is None else smallest, checks
+    )
+    max_steps = read_max_steps(solver, max_steps)
+    factor = read_strength("penalty_factor", penalty_factor, d, features.names, checks)
+    if not is_traced(factor) and not factor.any():
+        raise ValueError(
+            "penalty_factor is 0 for every feature, so all the fits would be the same."
+        )
+    with precision(features.dtype):
+        problem, describe = build_problem(X, features, y, factor, factor, Model(**model))
+        problem = replace(problem, weights=checks.poisoned(problem.weights))
+        require_suitable(solver, replace(problem, l1=None) if grid.is_smooth else problem)
+        size = len(grid.values.l1)
+        require_memory(
+            2 * size * prod(problem.shape),
+            features.dtype,
+            f"A path of {size:,} fits",
+            "Lower count.",
+        )
+        rule = Rule(read_tol(tol, problem.dtype), np.int32(max_steps))  # type: ignore[arg-type]
+        driver = Driver(problem, Driver.box(solver), rule, None, 0)
+        values = Strengths(*(value.astype(features.dtype) for value in grid.values))
+        null_is_known = model.get("offset") is None and problem.family in BUILT_IN
+        plan = _Plan(*grid[1:], null_is_known and not is_traced(factor) and bool(factor.all()))
+        if is_traced(driver, values) or in_callers_trace():
+            strengths, outcomes = run_traced(plan, driver, values)
+        else:
+            strengths, outcomes = plan.on_host(driver, values, progress)
+        del problem, driver
+        release_uploads(n * d)
+        coefficients = outcomes.coefficients
+        coefficients = coefficients[:, :, 0] if coefficients.shape[2] == 1 else coefficients
+        params = describe(Params(coefficients[:, :-1], coefficients[:, -1]))
+        path = Path(params, *outcomes.counts.T, *outcomes.measures.T, None, *strengths)
+        if is_traced(path):
+            features.require_finite()
+            return path
+        for status in np.unique(path.status):
+            first, *others = np.flatnonzero(path.status == status)
+            where = f"At point {first} of the path{f', and {len(others)} more' * bool(others)}: "
+            report_status(Status(status), path.steps[first], features, tol, where)
+        return jax.device_put(path) if has_jax_array(X, y, l1, l2, *model.values()) else path
+
+
+class _Grid(NamedTuple):
+    values: Strengths
+    relative: tuple[bool, bool]
+    """Whether each is in units of l1_max."""
+    is_smooth: bool
+
+
+def _read_grid(l1: Any, l2: Any, l1_ratio: Any, count: int, smallest: Any, checks: Checks) -> _Grid:
+    given = {name: as_numbers(name, v) for name, v in (("l1", l1), ("l2", l2)) if v is not None}
+    for name, values in given.items():
+        if values.ndim > 1 or values.size == 0:
+            raise ValueError(
+                f"{name} must be a number or a sequence. For each feature, use penalty_factor."
+            )
+        checks.non_negative(name, values, "point")
+    if l1_ratio is not None:
+        if not (isinstance(l1_ratio, int | float | np.number) and 0 <= l1_ratio <= 1):
+            raise ValueError(f"l1_ratio must be a number from 0 to 1, not {l1_ratio!r}.")
+        if "l2" in given or ("l1" in given and l1_ratio == 0):
+            raise ValueError("l1_ratio sets l2 from l1. To give l2 yourself, leave l1_ratio out.")
+    ratio = 1 if l1_ratio is None else l1_ratio
+    relative = "l1" not in given and given.get("l2", np.zeros(())).ndim == 0
+    if relative:
+        require_count("count", count)
+        if not (isinstance(smallest, int | float | np.number) and 0 < smallest <= 1):
+            raise ValueError(f"smallest must be above 0 and at most 1, not {smallest!r}.")
+        l1 = np.geomspace(1, smallest, count)
+    else:
+        l1 = given.get("l1", np.zeros(()))
+    l2 = given.get("l2", l1 * (1 - ratio) / (ratio or _RIDGE_RATIO))
+    if l1.ndim and l2.ndim and l1.shape != l2.shape:
+        raise ValueError(f"l1 has {len(l1)} values, but l2 has {len(l2)}. Give one of each a fit.")
+    xp = namespace(l1, l2)
+    values = Strengths(*xp.broadcast_arrays(xp.atleast_1d(l1 * (ratio > 0)), xp.atleast_1d(l2)))
+    is_smooth = not is_traced(l1) and not (ratio > 0 and l1.any())
+    return _Grid(values, (relative, relative and "l2" not in given), is_smooth)
+
+
+class _Plan(NamedTuple):
+    """All that is static in a path."""
+
+    relative: tuple[bool, bool]
+    is_smooth: bool
+    null_is_known: bool
+
+    def __call__(self, driver: Driver, values: Strengths) -> tuple[Strengths, Outcome]:
+        driver, params, strengths = self._prepare(driver, values)
+        place = set_out(driver, params, Strengths(strengths.l1[0], strengths.l2[0]))
+        return strengths, follow(driver, place, strengths, jnp.int32(len(strengths.l1)))[1]
+
+    def on_host(
+        self, driver: Driver, values: Strengths, progress: bool | None
+    ) -> tuple[Strengths, Outcome]:
+        driver, params, strengths = self._prepare(jax.device_put(driver), values)
+        place = set_out(driver, params, Strengths(strengths.l1[0], strengths.l2[0]))
+        size, pieces = len(strengths.l1), []
+        with Bar(size, progress, "fit") as bar:
+            for start in range(0, size, _STRETCH):
+                count = min(_STRETCH, size - start)
+                part = Strengths(
+                    *(np.resize(v[start : start + count], _STRETCH) for v in strengths)
+                )
+                place, outcomes = follow(driver, place, part, np.int32(count))
+                pieces.append(Outcome(*(np.asarray(stack)[:count] for stack in outcomes)))
+                bar.show(start + count, pieces[-1].measures[-1, 0])
+        return strengths, Outcome(*map(np.concatenate, zip(*pieces, strict=True)))
+
+    def _prepare(self, driver: Driver, values: Strengths) -> tuple[Driver, Params, Strengths]:
+        problem = driver.problem.summarized()
+        params = null_params(problem)
+        if any(self.relative):
+            params = params if self.null_is_known else _fit_free_part(problem)
+            unit = on_host(largest_l1(problem, params))
+            values = Strengths(
+                *(v * unit if r else v for v, r in zip(values, self.relative, strict=True))
+            )
+        return (
+            replace(driver, problem=replace(problem, l1=None) if self.is_smooth else problem),
+            params,
+            values,
+        )
+
+
+def _fit_free_part(problem: Problem) -> Params:
+    """The bias and the features that have no penalty, with the other weights held at 0."""
+    free = problem.facts._replace(varies=problem.free[:-1, 0])
+    return solve(replace(problem, summary=free), history=False).params

@@ -1,0 +1,254 @@
+"""X as its nonzero entries."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxlogreg.matrices.dense import Dense, block_at
+from jaxlogreg.matrices.host import aligned_empty, padded_length
+from jaxlogreg.matrices.matrix import Matrix
+
+T = TypeVar("T")
+
+CHUNK = 8
+"""Entries a chunk. A row takes as many chunks as it needs, so a long one pads no other."""
+
+_BLOCK_CHUNKS = 2048
+# On CPU a stored entry costs about as much as this many cells of a dense matrix.
+_CELLS_PER_ENTRY = 5
+_SAFE = "promise_in_bounds"
+_STATIC = {"static": True}
+
+
+class Chunks(NamedTuple):
+    values: Any
+    """(C, CHUNK), with 0 for padding."""
+    columns: Any
+    rows: Any
+    """(C,), in order."""
+
+    def of_rows(self, per_row: Array) -> Array:
+        return per_row.at[self.rows].get(mode=_SAFE)
+
+    def of_columns(self, per_column: Array) -> Array:
+        return per_column.at[self.columns].get(mode=_SAFE)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Sparse(Matrix):
+    """Rows cut into chunks of equal length. X·w gathers, and r·X scatters from the same arrays.
+
+    A second layout by columns would make r·X a gather too, but takes as long to build as ten
+    passes save, and twice the memory.
+
+    Attributes:
+        starts: (n + 1,), each row's first chunk.
+        chosen: the rows that this matrix stands for, if not all.
+    """
+
+    chunks: Chunks
+    starts: Any
+    width: int = field(metadata=_STATIC)
+    chosen: Any = None
+
+    @classmethod
+    def of(cls, csr: Any, dtype: Any, length: int) -> "Sparse":
+        """From a SciPy matrix with no duplicates, with empty rows added up to `length`."""
+        sizes = np.diff(csr.indptr)
+        counts = -(-sizes // CHUNK)
+        starts = np.full(length + 1, counts.sum(), np.int32)
+        starts[: len(sizes)] = counts.cumsum() - counts
+        used, total = int(starts[-1]), _padded_chunks(int(starts[-1]))
+        filled = np.ones((used, CHUNK), bool)
+        lasts, rests = starts[1 : len(sizes) + 1][sizes > 0] - 1, (sizes[sizes > 0] - 1) % CHUNK
+        filled[lasts] = np.tri(CHUNK, dtype=bool)[rests]
+        values, columns = (aligned_empty((total, CHUNK), kind) for kind in (dtype, np.uint32))
+        for padded, entries in (values, csr.data), (columns, csr.indices):
+            padded[lasts] = padded[used:] = 0
+            padded[:used][filled] = entries[: csr.nnz]
+        rows = aligned_empty((total,), np.uint32)
+        rows[:used], rows[used:] = np.arange(len(sizes), dtype=np.uint32).repeat(counts), length - 1
+        return cls(Chunks(values, columns, rows), starts, csr.shape[1])
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.starts) - 1 if self.chosen is None else len(self.chosen), self.width
+
+    @property
+    def dtype(self) -> Any:
+        return self.chunks.values.dtype
+
+    @property
+    def cells(self) -> int:
+        return _CELLS_PER_ENTRY * self.chunks.values.size * self.shape[0] // (len(self.starts) - 1)
+
+    def times(self, weights: Array) -> Array:
+        def add(total: Array, chunks: Chunks) -> Array:
+            # Unrolled: on CPU a sum over so short an axis is several times slower.
+            sums = sum(
+                chunks.values[:, i, None] * weights.at[chunks.columns[:, i]].get(mode=_SAFE)
+                for i in range(CHUNK)
+            )
+            return total.at[chunks.rows].add(sums, mode=_SAFE, indices_are_sorted=True)
+
+        zeros = jnp.zeros((self.shape[0], weights.shape[1]), self.dtype)
+        if self.chosen is None and weights.shape[1] == 1:  # All at once, on every core.
+            return add(zeros, self.chunks)
+        return self._fold(add, zeros)
+
+    def column_sums(self, row_weights: Array) -> Array:
+        return self._by_column(lambda c: c.values[:, :, None] * c.of_rows(row_weights)[:, None])
+
+    def column_squares(self, row_weights: Array, center: Array) -> Array:
+        def terms(chunks: Chunks) -> Array:
+            weights = (chunks.values != 0)[:, :, None] * chunks.of_rows(row_weights)[:, None]
+            deviations = (chunks.values - chunks.of_columns(center))[:, :, None]
+            return jnp.concatenate([weights * deviations**2, weights], axis=2)
+
+        squares, stored = jnp.split(self._by_column(terms), 2, axis=1)
+        total = row_weights.sum(0, keepdims=True)
+        # In a full column the zeros' weight is only rounding, which a large centre would blow up.
+        rounding = min(self.shape[0], 2**12) * 16 * jnp.finfo(self.dtype).eps * total
+        return squares + center[:, None] ** 2 * jnp.where(
+            total - stored > rounding, total - stored, 0
+        )
+
+    def column_reach(self, among: Array, center: Array) -> Array:
+        def widen(reach: Array, chunks: Chunks) -> Array:
+            counted = (chunks.values != 0) & chunks.of_rows(among)[:, None]
+            distances = jnp.abs(chunks.values - chunks.of_columns(center)) * counted
+            return reach.at[chunks.columns].max(distances, mode=_SAFE)
+
+        has_zeros = self._count(among, lambda chunks: True) < among.sum()
+        return self._fold(widen, jnp.abs(center) * has_zeros)
+
+    def row_squares(self, column_weights: Array, center: Array) -> Array:
+        def add(total: Array, chunks: Chunks) -> Array:
+            x, c = chunks.values, chunks.of_columns(center)
+            terms = chunks.of_columns(column_weights) * x * (x - 2 * c)
+            return total.at[chunks.rows].add(sum(terms[:, i] for i in range(CHUNK)), mode=_SAFE)
+
+        of_zeros = jnp.full(self.shape[0], (column_weights * center**2).sum(), self.dtype)
+        return jnp.maximum(self._fold(add, of_zeros), 0)
+
+    def gram(self, row_weights: Array, center: Array) -> Array:
+        n, d = self.shape
+        size = min(n, max(1024, 2**20 // d))
+
+        def add(index: Array, total: Array) -> Array:
+            start, unseen = block_at(index, size, n)
+            rows = start + jnp.arange(size, dtype=jnp.int32)
+            return total + self._view(rows).dense().gram(
+                row_weights[rows] * unseen[:, None], center
+            )
+
+        zeros = jnp.zeros((d + 1, row_weights.shape[1], d + 1), self.dtype)
+        return lax.fori_loop(0, -(-n // size), add, zeros)
+
+    def kernel(self, column_weights: Array, center: Array) -> Array:
+        return self.dense().kernel(column_weights, center)
+
+    def constant_columns(self, among: Array) -> tuple[Array, Array]:
+        row = self._view(lax.argmax(among, 0, np.int32)[None]).dense().values[0]
+
+        def counts(chunks: Chunks) -> Array:
+            expected = chunks.of_columns(row)
+            return (expected == 0) | (chunks.values == expected)
+
+        return self._count(among, counts) == jnp.where(row == 0, 0, among.sum()), row
+
+    def take(self, rows: Array) -> Matrix:
+        view = self._view(rows)
+        return view.dense() if 3 * view.cells >= len(rows) * self.width else view
+
+    def take_columns(self, columns: Array) -> "Sparse":
+        """The other columns' entries stay, as zeros: it is the vectors that get shorter."""
+        count, (values, old, rows) = len(columns), self.chunks
+        places = jnp.arange(self.width, dtype=jnp.uint32) % count + count
+        places = places.at[columns].set(jnp.arange(count, dtype=jnp.uint32))
+        new = places.at[old].get(mode=_SAFE)
+        chunks = Chunks(values * (new < count), jnp.where(new < count, new, new - count), rows)
+        return replace(self, chunks=chunks, width=count)
+
+    def submatrix(self, rows: Array | None, columns: Array) -> Dense:
+        return (self if rows is None else self._view(rows)).take_columns(columns).dense()
+
+    def scaled(self, scale: Array) -> "Sparse":
+        """With each column multiplied by its scale."""
+        values = self.chunks.values * self.chunks.of_columns(scale)
+        return replace(self, chunks=self.chunks._replace(values=values))
+
+    def dense(self) -> Dense:
+        def add(total: Array, chunks: Chunks) -> Array:
+            return total.at[chunks.rows[:, None], chunks.columns].add(chunks.values, mode=_SAFE)
+
+        return Dense(self._fold(add, jnp.zeros(self.shape, self.dtype)))
+
+    def _view(self, rows: Array) -> "Sparse":
+        rows = jnp.minimum(rows, self.shape[0] - 1).astype(jnp.int32)
+        return replace(self, chosen=rows if self.chosen is None else self.chosen[rows])
+
+    def _count(self, among: Array, counts: Callable[[Chunks], Any]) -> Array:
+        """For each column, its nonzero entries in the marked rows for which `counts` holds."""
+
+        def terms(chunks: Chunks) -> Array:
+            counted = (chunks.values != 0) & chunks.of_rows(among)[:, None] & counts(chunks)
+            return counted[:, :, None].astype(jnp.int32)
+
+        return self._by_column(terms)[:, 0]
+
+    def _by_column(self, terms: Callable[[Chunks], Array]) -> Array:
+        """Terms (C, CHUNK, K), summed over each column's entries."""
+        like = jax.eval_shape(terms, self.chunks)
+        zeros = jnp.zeros((self.width, like.shape[2]), like.dtype)
+        # Float32 terms that join a long sum one by one lose their digits.
+        in_stages = like.dtype == np.float32 and self.width <= 8 * CHUNK * _BLOCK_CHUNKS
+
+        def add(total: Array, chunks: Chunks) -> Array:
+            sums = (zeros if in_stages else total).at[chunks.columns].add(terms(chunks), mode=_SAFE)
+            return total + lax.optimization_barrier(sums) if in_stages else sums
+
+        return self._fold(add, zeros)
+
+    def _fold(self, add: Callable[[T, Chunks], T], first: T) -> T:
+        """Over blocks of chunks, whose temporaries stay in the cache."""
+        total = len(self.chunks.rows)
+        if self.chosen is not None:
+            return self._fold_chosen(add, first)
+        if total % _BLOCK_CHUNKS or total <= 4 * _BLOCK_CHUNKS:
+            return add(first, self.chunks)
+        blocks = jax.tree.map(lambda a: a.reshape(-1, _BLOCK_CHUNKS, *a.shape[1:]), self.chunks)
+        return lax.scan(lambda carry, block: (add(carry, block), None), first, blocks)[0]
+
+    def _fold_chosen(self, add: Callable[[T, Chunks], T], first: T) -> T:
+        """In time proportional to the chosen rows' own entries, whatever their lengths."""
+        starts = jnp.asarray(self.starts)
+        ends = jnp.cumsum(starts[self.chosen + 1] - starts[self.chosen])
+        shifts = starts[self.chosen + 1] - ends
+        size = min(_BLOCK_CHUNKS, self.cells // (_CELLS_PER_ENTRY * CHUNK) + 16)
+
+        def add_block(index: Array, carry: T) -> T:
+            places = index * size + jnp.arange(size, dtype=jnp.int32)
+            rows = jnp.minimum(jnp.searchsorted(ends, places, side="right"), len(ends) - 1)
+            values, columns = (
+                jnp.take(a, places + shifts[rows], 0, mode="clip") for a in self.chunks[:2]
+            )
+            return add(
+                carry, Chunks(jnp.where(places[:, None] < ends[-1], values, 0), columns, rows)
+            )
+
+        return lax.fori_loop(jnp.int32(0), -(-ends[-1] // size), add_block, first)
+
+
+def _padded_chunks(count: int) -> int:
+    """So that similar matrices share a compilation."""
+    if count <= 256:
+        return 32 if count <= 32 else 256
+    padded = padded_length(count)
+    return padded if padded <= 4 * _BLOCK_CHUNKS else -(-padded // _BLOCK_CHUNKS) * _BLOCK_CHUNKS

@@ -1,0 +1,187 @@
+"""The problem that a proximal Newton step solves: minimise g·Δ + ½·Δ·H·Δ + Σ l1·|w + Δ|.
+
+Each round makes a few cheap moves that find which coefficients are zero, and then takes a Newton
+step on the face where the others keep their signs. The first kind of move always descends, even if
+H is singular. The second is what makes the result exact.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlogreg.matrices.dense import exact_einsum
+from jaxlogreg.model.penalties import least_subgradient
+from jaxlogreg.solvers.conjugate_gradient import conjugate_gradient
+from jaxlogreg.solvers.control import when
+from jaxlogreg.solvers.curvature import factorize
+from jaxlogreg.solvers.points import inner
+
+_MAX_ROUNDS = 30
+_MAX_CUTS = 3
+
+
+class Iterate(NamedTuple):
+    step: Array
+    """Δ. It is exactly -w where the coefficient is to be zero."""
+    gradient: Array
+    """g + H·Δ"""
+    products: Array
+    """How often H has been applied through X."""
+    face_rank: Array
+    """Of H on the last face that was solved, or -1 if it is not known."""
+
+
+class LassoModel(NamedTuple):
+    """All vectors are flat, on centred columns. A coefficient with no diagonal does not move."""
+
+    start: Array
+    gradient: Array
+    l1: Array
+    diagonal: Array
+
+    @property
+    def inverse(self) -> Array:
+        return jnp.where(self.diagonal > 0, 1 / self.diagonal, 0)
+
+    def violation(self, now: Iterate) -> Array:
+        return least_subgradient(now.gradient, self.start + now.step, self.l1)
+
+    def misfit(self, now: Iterate) -> Array:
+        return inner(self.violation(now) ** 2, self.inverse)
+
+    def first(self) -> Iterate:
+        return Iterate(jnp.zeros_like(self.start), self.gradient, jnp.int32(0), jnp.int32(-1))
+
+
+class Curvature(Protocol):
+    """H, and the two moves that suit the way in which it is held."""
+
+    def moved(self, now: Iterate, step: Array) -> Iterate: ...
+
+    def find_face(self, model: LassoModel, now: Iterate, goal: Array) -> Iterate: ...
+
+    def solve_face(
+        self, model: LassoModel, now: Iterate, face: Array, goal: Array
+    ) -> tuple[Array, Iterate]: ...
+
+
+def minimize(model: LassoModel, curvature: Curvature, goal: Array, polish: Array) -> Iterate:
+    """Until the misfit is within `goal` and, with `polish`, a face has been solved."""
+
+    def round_(carry: tuple) -> tuple:
+        now, rounds = carry
+        now = curvature.find_face(model, now, goal)
+        needed = (model.misfit(now) > goal) | polish
+        return when(needed, lambda old: _face_step(model, curvature, old, goal), now), rounds + 1
+
+    def unfinished(carry: tuple) -> Array:
+        now, rounds = carry
+        return (rounds == 0) | ((model.misfit(now) > goal) & (rounds < _MAX_ROUNDS))
+
+    return lax.while_loop(unfinished, round_, (model.first(), jnp.int32(0)))[0]
+
+
+def _face_step(model: LassoModel, curvature: Curvature, now: Iterate, goal: Array) -> Iterate:
+    """Along Newton's direction on the face, with each coefficient stopping at zero."""
+    place = model.start + now.step
+    face = ((place != 0) | (model.l1 == 0)) & (model.diagonal > 0)
+    direction, now = curvature.solve_face(model, now, face, goal)
+    reach = jnp.where((place * direction < 0) & (model.l1 > 0), -place / direction, jnp.inf)
+    # Up to the first zero the model is quadratic, and sure to fall.
+    safe = jnp.minimum(reach.min(), 1)
+
+    def attempt(carry: tuple) -> tuple:
+        last, cuts, _ = carry
+        length = jnp.where(cuts < _MAX_CUTS, jnp.maximum(0.3**cuts, safe), safe).astype(place.dtype)
+        step = jnp.where(reach <= length, -model.start, now.step + length * direction)
+        new = curvature.moved(now._replace(products=last.products), step)
+        slopes = (now.gradient + new.gradient) / 2 + model.l1 * jnp.sign(place)
+        return new, cuts + 1, (inner(slopes, step - now.step) < 0) | ~(length > safe)
+
+    return lax.while_loop(lambda carry: ~carry[2], attempt, (now, jnp.int32(0), False))[0]
+
+
+def _threshold(start: Array, step: Array, gradient: Array, l1: Array, inverse: Array) -> Array:
+    """The best step for a coefficient by itself: soft thresholding, without rounding w + Δ."""
+    return jnp.clip(-start, step - (gradient + l1) * inverse, step - (gradient - l1) * inverse)
+
+
+class GramCurvature(NamedTuple):
+    """H as a matrix: coordinate descent, then Cholesky."""
+
+    matrix: Array
+
+    def moved(self, now: Iterate, step: Array) -> Iterate:
+        change = exact_einsum("ij,j->i", self.matrix, step - now.step)
+        return now._replace(step=step, gradient=now.gradient + change)
+
+    def find_face(self, model: LassoModel, now: Iterate, goal: Array) -> Iterate:
+        size, inverse = len(model.start), model.inverse
+
+        def update(i: Array, carry: tuple) -> tuple:
+            step, gradient = carry
+            new = _threshold(model.start[i], step[i], gradient[i], model.l1[i], inverse[i])
+            return step.at[i].set(new), gradient + (new - step[i]) * self.matrix[i]
+
+        def sweep(carry: tuple) -> tuple:
+            old, sweeps = carry
+            step, gradient = lax.fori_loop(jnp.uint32(0), jnp.uint32(size), update, old[:2])
+            return old._replace(step=step, gradient=gradient), sweeps + 1
+
+        def worthwhile(carry: tuple) -> Array:
+            # So many sweeps cost about as much as the factorisation.
+            return (carry[1] == 0) | ((carry[1] < 2 + size // 32) & (model.misfit(carry[0]) > goal))
+
+        return lax.while_loop(worthwhile, sweep, (now, jnp.int32(0)))[0]
+
+    def solve_face(
+        self, model: LassoModel, now: Iterate, face: Array, goal: Array
+    ) -> tuple[Array, Iterate]:
+        zeros = jnp.zeros_like(model.start[1:])
+        # Well above rounding, which would else wander along the flat directions of a face.
+        ridge = float(jnp.finfo(zeros.dtype).eps) ** 0.75
+        hessian = factorize(self.matrix[None], zeros, zeros, face[:, None], ridge)
+        direction = -hessian.solve(model.violation(now)[:, None])[:, 0]
+        return direction, now._replace(face_rank=jnp.int32(hessian.rank))
+
+
+class ProductCurvature(NamedTuple):
+    """H through products with X: proximal gradient steps, then conjugate gradients."""
+
+    multiply: Callable[[Array], Array]
+
+    def moved(self, now: Iterate, step: Array) -> Iterate:
+        gradient = now.gradient + self.multiply(step - now.step)
+        return now._replace(step=step, gradient=gradient, products=now.products + 1)
+
+    def find_face(self, model: LassoModel, now: Iterate, goal: Array) -> Iterate:
+        def advance(_: Array, carry: tuple) -> tuple:
+            old, rate = carry
+            step = _threshold(model.start, old.step, old.gradient, model.l1, rate * model.inverse)
+            new, change = self.moved(old, step), step - old.step
+            bend = inner(change, new.gradient - old.gradient)
+            # The rate at which this step would have been exact, as in Barzilai and Borwein's.
+            exact = jnp.where(bend > 0, inner(change**2, model.diagonal) / bend, rate)
+            share = jnp.where(rate < 1.9 * exact, 1, exact / rate)
+            step = jnp.where(share == 1, step, old.step + share * change)
+            gradient = old.gradient + share * (new.gradient - old.gradient)
+            return new._replace(step=step, gradient=gradient), exact
+
+        return lax.fori_loop(0, 3, advance, (now, jnp.ones((), model.start.dtype)))[0]
+
+    def solve_face(
+        self, model: LassoModel, now: Iterate, face: Array, goal: Array
+    ) -> tuple[Array, Iterate]:
+        violation = model.violation(now)
+        # A face that is about to change is not worth solving well.
+        elsewhere = inner(violation**2, model.inverse * ~face)
+        solution = conjugate_gradient(
+            lambda vector: face * self.multiply(vector),
+            lambda residual: residual * model.inverse,
+            -violation * face,
+            lambda now: now.misfit <= jnp.maximum(goal / 2, elsewhere / 10),
+            max_products=10 + now.products,
+        )
+        return solution.vector, now._replace(products=now.products + solution.products)

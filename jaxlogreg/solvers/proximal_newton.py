@@ -1,0 +1,176 @@
+"""Proximal Newton with working sets."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlogreg.model.params import Params
+from jaxlogreg.solvers.certificates import Certificate, no_certificate
+from jaxlogreg.solvers.control import when
+from jaxlogreg.solvers.l1_certificates import slope_certificate, step_certificate
+from jaxlogreg.solvers.line_search import line_search
+from jaxlogreg.solvers.points import Point
+from jaxlogreg.solvers.problem import Problem
+from jaxlogreg.solvers.solver import Solver
+from jaxlogreg.solvers.working_sets import GramRung, Proposal, Request, ladder
+
+_LEAST_GROWTH = 16
+# The relative decrease below which a step may prove something.
+_NEAR = 1e-3
+_PATIENCE = 3
+
+
+class ProximalNewtonState(NamedTuple):
+    point: Point
+    certificate: Certificate
+    center: Array
+    """(d,): the columns' means, which free their gradients from the bias's."""
+    importance: Array | None
+    kept: tuple
+    """What each rung remembers."""
+    rung: Array
+    inside: Array
+    """(d,): the last working set."""
+    best_gap: Array
+    setbacks: Array
+    """Steps near the optimum since the bound last halved."""
+    exact: Array
+    """Whether samples of the rows have been found wanting."""
+
+    @property
+    def wants_proof(self) -> Array:
+        """Whether only the exact Hessian can bound the gap any further."""
+        return self.setbacks >= _PATIENCE
+
+    def demanding_proof(self) -> "ProximalNewtonState":
+        return self._replace(setbacks=jnp.int32(_PATIENCE), exact=jnp.array(True))
+
+    @property
+    def params(self) -> Params:
+        return self.point.params
+
+
+@dataclass(frozen=True)
+class ProximalNewton(Solver):
+    """θ ← θ + t·Δ, where Δ minimises a quadratic model of the loss plus the L1 penalty itself.
+
+    The model covers a working set: the nonzero weights, and about as many again of those that most
+    want to move. Every step looks at the gradient of all features, to renew the set and to bound
+    the gap.
+    """
+
+    max_steps = 500
+    descends = True
+    handles_l1 = True
+
+    def init(self, problem: Problem, params: Params) -> ProximalNewtonState:
+        problem, (n, d) = problem.with_l1(), problem.matrix.shape
+        point, rungs, importance = problem.evaluate(params), ladder(problem), None
+        if any(isinstance(rung, GramRung) and rung.rows < n for rung in rungs):
+            scaling, point = problem.scaling(point)
+            importance, point = problem.row_lengths(point, scaling)
+            center = scaling.center
+        else:
+            center, point = problem.center(problem.weights[:, None]), point.after(1)
+        kept = tuple(rung.empty(problem) for rung in rungs)
+        nothing = (
+            jnp.int32(-1),
+            jnp.zeros(d, bool),
+            jnp.inf + point.value,
+            jnp.int32(0),
+            jnp.array(False),
+        )
+        return ProximalNewtonState(
+            point, no_certificate(problem), center, importance, kept, *nothing
+        )
+
+    def resume(
+        self, problem: Problem, state: ProximalNewtonState, point: Point
+    ) -> ProximalNewtonState:
+        """The state under another penalty. The working set and its Gram matrix still serve."""
+        certificate = no_certificate(problem)
+        return state._replace(
+            point=point, certificate=certificate, best_gap=certificate.gap, setbacks=jnp.int32(0)
+        )
+
+    def step(self, problem: Problem, state: ProximalNewtonState) -> ProximalNewtonState:
+        problem = problem.with_l1()
+        state, proposal = _propose(problem, state)
+        start = state.point.after(proposal.passes)
+        line = problem.line(start, proposal.direction)
+        # Only the whole step lands on exact zeros, so it is taken if it is any good.
+        trial = line_search(line, flat_enough=0.5, longest=1)
+        point = line.move(trial)
+
+        gradient = _centered(point.gradient, state.center)
+        certificate = slope_certificate(problem, point, gradient, proposal.bias_curvature)
+        decrease = jnp.abs(problem.first_order_change(start, point.coefficients))
+        near = decrease <= _NEAR * problem.gap_unit(point.value)
+        halved = certificate.gap < state.best_gap / 2
+        setbacks = state.setbacks + jnp.where(certificate.gap < jnp.inf, 1, _PATIENCE)
+        state = state._replace(
+            best_gap=jnp.where(halved, certificate.gap, state.best_gap),
+            setbacks=jnp.int32(jnp.where(halved | ~near, 0, setbacks)),
+        )
+        # Near the optimum only a sample that missed some curvature overshoots so far.
+        state = state._replace(
+            exact=state.exact | state.wants_proof | (near & (trial.length < 0.2))
+        )
+
+        def tighten(old: Certificate) -> Certificate:
+            new = step_certificate(line, proposal, point, gradient)
+            return jax.tree.map(partial(jnp.where, new.gap < old.gap), new, old)
+
+        # A direction that overflowed has been replaced by 0, and proves nothing.
+        whole = (trial.length == 1) & jnp.isfinite(proposal.direction).all()
+        certificate = when(near & whole & proposal.is_fresh, tighten, certificate)
+        # The logits are kept from step to step, so their rounding errors add up.
+        afresh = state.wants_proof | (point.value < start.value / 4)
+        point = when(afresh, lambda old: problem.evaluate(old.coefficients, old), point)
+        return state._replace(point=point, certificate=certificate)
+
+
+def _centered(gradient: Array, center: Array) -> Array:
+    return gradient - jnp.pad(center, (0, 1))[:, None] * gradient[-1:]
+
+
+def _propose(problem: Problem, state: ProximalNewtonState) -> tuple[ProximalNewtonState, Proposal]:
+    """Choose the rung, and ask it for a direction."""
+    assert problem.l1 is not None
+    point, rungs, varies = state.point, ladder(problem), problem.facts.varies
+    held = ((point.coefficients[:-1] != 0).any(1) | (problem.l1 == 0)) & varies
+    pull = jnp.abs(_centered(point.gradient, state.center)[:-1]).max(1) / problem.l1
+    priority = jnp.where(held, jnp.inf, jnp.where(varies, jnp.minimum(pull, 1e30), -1))
+
+    count, entering = held.sum(), (~held & (priority > 1)).sum()
+    # With very many violators, the small rungs would only be passed through.
+    leap = jnp.maximum(jnp.minimum(entering // 4, problem.rows // 4), _LEAST_GROWTH)
+    needed = count + jnp.minimum(entering, jnp.maximum(count // 2, leap))
+    smallest = sum(jnp.int32(rung.size < needed) for rung in rungs[:-1])
+    # A set that lacks only lesser violators will do until they are the worst.
+    violation = jnp.where(held, jnp.where(problem.l1 > 0, jnp.abs(pull - 1), 0), priority - 1)
+    missed, covered = (
+        jnp.where(side, violation, 0).max() for side in (~state.inside, state.inside)
+    )
+    outgrown = (missed > covered / 4) | (held & ~state.inside).any()
+    chosen = jnp.int32(
+        jnp.where(outgrown | (state.rung < 0) | (smallest < state.rung - 1), smallest, state.rung)
+    )
+    renew = outgrown | (chosen != state.rung) | state.wants_proof
+    request = Request(point, priority.astype(jnp.float32), renew, state.exact, state.importance)
+
+    zeros, no = jnp.zeros_like(point.gradient), jnp.array(False)
+    blank = Proposal(zeros, zeros + jnp.nan, zeros[0], zeros[0, 0], no, no, zeros[0, 0])
+    proposal, kept = blank, list(state.kept)
+    for k, rung in enumerate(rungs):
+        kept[k], proposal = when(
+            len(rungs) == 1 or chosen == k,
+            lambda old, rung=rung: rung.propose(problem, request, *old),  # type: ignore[misc]
+            (kept[k], proposal),
+        )
+    inside = ~jnp.isnan(proposal.residual[:-1, 0])
+    return state._replace(kept=tuple(kept), rung=chosen, inside=inside), proposal

@@ -1,0 +1,324 @@
+"""Proximal Newton directions on a few columns at a time.
+
+Compiled code has fixed shapes, so there is a ladder of sizes, of which each step uses the smallest
+that will do. The lower rungs keep a Gram matrix. The upper ones multiply by X.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxlogreg.matrices.dense import block_at, exact_einsum
+from jaxlogreg.solvers import costs
+from jaxlogreg.solvers.control import when
+from jaxlogreg.solvers.lasso_model import (
+    GramCurvature,
+    Iterate,
+    LassoModel,
+    ProductCurvature,
+    minimize,
+)
+from jaxlogreg.solvers.points import Point, inner
+from jaxlogreg.solvers.problem import Problem
+from jaxlogreg.solvers.sampling import importance_sample
+
+_SMALLEST = 32
+_LARGEST_GRAM = 1100
+
+
+class Request(NamedTuple):
+    """What a step asks of a rung."""
+
+    point: Point
+    priority: Array
+    """(d,): how much each column belongs in the set. Above 1 it violates its condition."""
+    renew: Array
+    """Whether to choose the columns and build the model afresh."""
+    exact: Array
+    """Whether a sample of the rows will not do."""
+    importance: Array | None
+    """(n,): each row's squared length on scaled columns, if any rung samples."""
+
+
+class Proposal(NamedTuple):
+    direction: Array
+    residual: Array
+    """The model's centred gradient after the step, less its rounding. NaN outside the set."""
+    bias_curvature: Array
+    unexplained: Array
+    """What the model's inexact solution may hide in the coefficients that have no penalty."""
+    is_fresh: Array
+    """Whether the model was the Hessian at this very point."""
+    is_full_rank: Array
+    passes: Array
+
+
+class KeptGram(NamedTuple):
+    columns: Array
+    center: Array
+    matrix: Array
+    """Of the loss alone, so that it outlasts a change of the penalty."""
+    coefficients: Array
+    """Where it was last used, and the loss's gradient there."""
+    gradient: Array
+    debt: Array
+    """The steps that its errors are thought to have cost."""
+
+
+@dataclass(frozen=True)
+class GramRung:
+    """The Gram matrix of `size` columns on `rows` rows, kept up by BFGS updates between builds."""
+
+    size: int
+    rows: int
+
+    def cost(self, problem: Problem, rows: int | None = None) -> float:
+        return costs.factorization(rows or self.rows, 1, (self.size + 1) * problem.width)
+
+    def empty(self, problem: Problem) -> KeptGram:
+        flat = jnp.zeros((self.size + 1) * problem.width, problem.dtype)
+        columns, debt = jnp.arange(self.size, dtype=jnp.int32), flat[0] + jnp.inf
+        return KeptGram(columns, flat[: self.size], jnp.outer(flat, flat), flat, flat, debt)
+
+    def propose(
+        self, problem: Problem, request: Request, kept: KeptGram, blank: Proposal
+    ) -> tuple[KeptGram, Proposal]:
+        point, n = request.point, problem.matrix.shape[0]
+        exact = request.exact | (self.rows == n)
+        if self.cost(problem, n) <= costs.SMALL / 10:
+            renew, kept = jnp.array(True), self._build(problem, request, kept)
+        else:
+            prices = [self.cost(problem, rows) / costs.gradient_step(problem) for rows in (n, None)]
+            kept = _updated(problem, point, kept)
+            renew = request.renew | (kept.debt >= jnp.where(exact, *prices))
+            kept = when(renew, partial(self._build, problem, request), kept)
+        local = _Local(problem, point, kept.columns, kept.center)
+        kept = kept._replace(coefficients=local.coefficients(), gradient=local.loss_gradient())
+        model = local.model(jnp.diagonal(kept.matrix))
+        identity = jnp.eye(len(model.start), dtype=bool)
+        curvature = GramCurvature(jnp.where(identity, model.diagonal[None], kept.matrix))
+        # A stale model is not worth solving exactly.
+        misfit = model.misfit(model.first())
+        share = jnp.where(renew & exact, jnp.minimum(misfit / local.unit, 1e-4), 1e-4)
+        goal = jnp.maximum(share * misfit, local.rounding_misfit)
+        solution = minimize(model, curvature, goal, polish=renew & problem.can_separate)
+        passes = renew * jnp.where(exact, 1, self.rows / n) * self.size / problem.matrix.shape[1]
+        proposal = local.proposal(model, solution, blank, problem.eps, passes)
+        return kept, proposal._replace(is_fresh=renew & exact)
+
+    def _build(self, problem: Problem, request: Request, kept: KeptGram) -> KeptGram:
+        point, (n, d) = request.point, problem.matrix.shape
+        columns = kept.columns if self.size == d else _top(request.priority, self.size)
+        if self.rows == n:
+            blocks, center = problem.part(None, problem.weights, columns).hessian_blocks(point)
+        else:
+            blocks, center = self._by_blocks(problem, request, columns)
+        if len(blocks) > 1:
+            blocks = jnp.eye(len(blocks), dtype=blocks.dtype)[:, None, :, None] * blocks[:, :, None]
+        matrix = blocks.reshape(kept.matrix.shape)
+        debt = jnp.zeros_like(kept.debt)
+        return kept._replace(columns=columns, center=center, matrix=matrix, debt=debt)
+
+    def _by_blocks(self, problem: Problem, request: Request, columns: Array) -> tuple[Array, Array]:
+        """From one block of sampled rows, or from as many blocks as hold them all."""
+        point, n = request.point, problem.matrix.shape[0]
+        importance = problem.curvatures(point).sum(1) * request.importance
+        drawn, counts = importance_sample(importance, self.rows)
+
+        def add(index: Array, carry: tuple) -> tuple:
+            start, unseen = block_at(index, self.rows, n)
+            rows = jnp.where(request.exact, start + jnp.arange(self.rows), drawn)
+            weights = problem.weights[rows] * jnp.where(request.exact, unseen, counts)
+            part, there = (
+                problem.part(rows, weights, columns),
+                point._replace(logits=point.logits[rows]),
+            )
+            center = lax.cond(
+                request.exact, lambda: carry[1], lambda: part.center(part.curvatures(there))
+            )
+            return carry[0] + part.hessian_blocks(there, center)[0], center
+
+        center = when(
+            request.exact,
+            lambda _: problem.center(problem.curvatures(point))[columns],
+            jnp.zeros(self.size, problem.dtype),
+        )
+        count = problem.hessian_shape[0]
+        size = (self.size + 1) * problem.width // count
+        zeros = jnp.zeros((count, size, size), problem.dtype)
+        return lax.fori_loop(
+            0, jnp.where(request.exact, -(-n // self.rows), 1), add, (zeros, center)
+        )
+
+
+def _updated(problem: Problem, point: Point, kept: KeptGram) -> KeptGram:
+    """With what the last step showed of the curvature."""
+    local = _Local(problem, point, kept.columns, kept.center)
+    step, change = local.coefficients() - kept.coefficients, local.loss_gradient() - kept.gradient
+    expected = exact_einsum("ij,j->i", kept.matrix, step)
+    diagonal = jnp.diagonal(kept.matrix)
+    inverse = jnp.where(diagonal > 0, 1 / diagonal, 0)
+    error = jnp.sqrt(inner((change - expected) ** 2, inverse) / inner(expected**2, inverse))
+    real, modelled = inner(step, change), inner(step, expected)
+    sound = (real > modelled / 10) & (real < 10 * modelled) & (error < 10)
+    gained, lost = (
+        jnp.where(sound, vector * lax.rsqrt(product), 0)
+        for vector, product in ((change, real), (expected, modelled))
+    )
+    matrix = kept.matrix + jnp.outer(gained, gained) - jnp.outer(lost, lost)
+    return kept._replace(
+        matrix=matrix, debt=kept.debt + jnp.where(sound, jnp.minimum(2 * error, 1), 1)
+    )
+
+
+@dataclass(frozen=True)
+class ProductRung:
+    """The exact Hessian of `size` columns, never formed."""
+
+    size: int
+
+    def empty(self, problem: Problem) -> None:
+        return None
+
+    def propose(
+        self, problem: Problem, request: Request, kept: None, blank: Proposal
+    ) -> tuple[None, Proposal]:
+        point, d = request.point, problem.matrix.shape[1]
+        whole = self.size == d
+        columns = jnp.arange(d, dtype=jnp.int32) if whole else _top(request.priority, self.size)
+        part = problem if whole else problem.take_columns(columns)
+        center, diagonal = part.loss_diagonal(point)
+        local = _Local(problem, point, columns, center)
+        model = local.model(_flat(diagonal))
+        respond = problem.row_hessians(point.logits)
+
+        def multiply(vector: Array) -> Array:
+            rows = respond(part.matrix.affine(local.uncentered(vector)))
+            return (
+                local.centered(part.pull_back(rows)) + (model.diagonal - _flat(diagonal)) * vector
+            )
+
+        # Solving more exactly as the misfit falls makes the convergence superlinear.
+        misfit = model.misfit(model.first())
+        share = jnp.clip(jnp.sqrt(misfit / local.unit), 1e-4, 0.05)
+        goal = jnp.maximum(share * misfit, local.rounding_misfit)
+        solution = minimize(model, ProductCurvature(multiply), goal, polish=jnp.array(False))
+        passes = (2 + 2 * solution.products) * part.matrix.cells / problem.matrix.cells
+        return None, local.proposal(model, solution, blank, problem.eps**0.5, passes)
+
+
+Rung = GramRung | ProductRung
+
+
+def ladder(problem: Problem) -> list[Rung]:
+    """Sizes that double, from the largest that costs next to nothing. The last has every column."""
+    n, d = problem.matrix.shape
+    step = costs.gradient_step(problem)
+
+    def gram(size: int) -> GramRung:
+        count = (size + 1) * problem.width
+        affordable = int(step / costs.hessian_row(1, count) / 2)
+        rows = max(2048, 6 * count, min(affordable, 2**16))
+        return GramRung(size, n if 3 * rows > 2 * n else rows)
+
+    sizes = [_SMALLEST << k for k in range(6) if _SMALLEST << k < 0.75 * d] + [d]
+    rungs: list[Rung] = []
+    for size in sizes:
+        cost = gram(size).cost(problem)
+        too_large = (size + 1) * problem.width > _LARGEST_GRAM or cost > max(6 * step, costs.SMALL)
+        if too_large or (size > 2 * max(n, _SMALLEST) and cost > costs.SMALL):
+            break
+        rungs = [gram(size)] if cost <= max(step / 4, costs.SMALL / 10) else [*rungs, gram(size)]
+    largest = rungs[-1].size if rungs else _SMALLEST
+    if d // 8 >= 2 * largest:
+        rungs.append(ProductRung(d // 8))
+    return rungs if rungs and rungs[-1].size == d else [*rungs, ProductRung(d)]
+
+
+def _top(priority: Array, size: int) -> Array:
+    return lax.top_k(priority, size)[1]
+
+
+def _flat(matrix: Array) -> Array:
+    """Logit by logit, as the Hessian's blocks are."""
+    return matrix.T.ravel()
+
+
+class _Local(NamedTuple):
+    """The coefficients of some columns, centred, and the bias, as flat vectors."""
+
+    problem: Problem
+    point: Point
+    columns: Array
+    center: Array
+
+    @property
+    def unit(self) -> Array:
+        return self.problem.gap_unit(self.point.value)
+
+    @property
+    def rounding_misfit(self) -> Array:
+        return self.problem.eps**2 * self.unit
+
+    def pick(self, whole: Array) -> Array:
+        picked = jnp.concatenate([whole[self.columns], whole[-1:]])
+        return jnp.broadcast_to(picked, (len(picked), self.problem.width))
+
+    def centered(self, gradient: Array) -> Array:
+        return _flat(gradient - jnp.pad(self.center, (0, 1))[:, None] * gradient[-1:])
+
+    def uncentered(self, step: Array) -> Array:
+        step = step.reshape(self.problem.width, -1).T
+        return step.at[-1].add(-(self.center[:, None] * step[:-1]).sum(0))
+
+    def coefficients(self) -> Array:
+        picked = self.pick(self.point.coefficients)
+        return _flat(picked.at[-1].add((self.center[:, None] * picked[:-1]).sum(0)))
+
+    def strength(self, per_feature: Any) -> Array:
+        picked = jnp.pad(per_feature[self.columns], (0, 1))
+        return jnp.tile(picked, self.problem.width)
+
+    def loss_gradient(self) -> Array:
+        gradient = self.centered(self.pick(self.point.gradient))
+        return gradient - self.strength(self.problem.l2) * self.coefficients()
+
+    def model(self, loss_diagonal: Array) -> LassoModel:
+        problem, gradient = self.problem, self.centered(self.pick(self.point.gradient))
+        start, l1 = self.coefficients(), self.strength(problem.l1)
+        # Where the curvature has vanished, no coefficient may promise to gain more than there is.
+        least = jnp.maximum(jnp.abs(gradient) - l1, 0) ** 2 / (1e4 * self.unit)
+        least = jnp.maximum(least, jnp.finfo(problem.dtype).tiny ** 0.5)
+        diagonal = jnp.maximum(loss_diagonal + self.strength(problem.l2), least)
+        return LassoModel(start, gradient, l1, diagonal * _flat(self.pick(problem.movable)))
+
+    def proposal(
+        self, model: LassoModel, solution: Iterate, blank: Proposal, least: float, passes: Any
+    ) -> Proposal:
+        """`least` is the smallest eigenvalue that the scaled Hessian is trusted to have."""
+        problem, shape = self.problem, (self.problem.width, len(self.columns) + 1)
+        places = jnp.append(self.columns, problem.matrix.shape[1])
+        roots = jnp.sqrt(model.diagonal).reshape(shape).T
+        magnitude = roots + jnp.abs(jnp.pad(self.center, (0, 1)))[:, None] * roots[-1:]
+        rounding = 8 * problem.eps * jnp.sqrt(self.unit) * _flat(magnitude)
+        residual = solution.gradient - jnp.clip(model.violation(solution), -rounding, rounding)
+        free = (residual**2 * model.inverse).reshape(shape).T * self.pick(problem.free)
+        drift = ((problem.eps * magnitude * self.pick(self.point.coefficients)) ** 2).sum()
+
+        face = ((model.start + solution.step != 0) | (model.l1 == 0)) & (model.diagonal > 0)
+        flat_rows = (face & (self.strength(problem.l2) == 0)).reshape(shape).all(0).sum()
+        full_rank = face.sum() - flat_rows * problem.family.shift_invariant
+        floor = jnp.maximum(problem.eps**0.25 * magnitude, jnp.finfo(problem.dtype).tiny ** 0.2)
+        resolved = ((roots >= floor) | ~self.pick(problem.free)).all()
+        return blank._replace(
+            direction=blank.direction.at[places].set(self.uncentered(solution.step)),
+            residual=blank.residual.at[places].set(residual.reshape(shape).T),
+            bias_curvature=roots[-1] ** 2,
+            unexplained=free[:-1].sum() / least + 10 * free[-1].sum() + drift,
+            is_fresh=jnp.array(True),
+            is_full_rank=resolved & (solution.face_rank >= full_rank),
+            passes=jnp.asarray(passes, problem.dtype),
+        )
