@@ -21,6 +21,7 @@ from jaxlogreg.solvers.working_sets import GramRung, Proposal, Request, ladder
 _LEAST_GROWTH = 16
 # The relative decrease below which a step may prove something.
 _NEAR = 1e-3
+_FINISHING = 3e-7
 _PATIENCE = 3
 
 
@@ -35,6 +36,7 @@ class ProximalNewtonState(NamedTuple):
     rung: Array
     inside: Array
     """(d,): the last working set."""
+    finishing: Array
     best_gap: Array
     setbacks: Array
     """Steps near the optimum since the bound last halved."""
@@ -79,8 +81,7 @@ class ProximalNewton(Solver):
         kept = tuple(rung.empty(problem) for rung in rungs)
         nothing = (
             jnp.int32(-1),
-            jnp.zeros(d, bool),
-            jnp.inf + point.value,
+            jnp.zeros(d, bool), jnp.array(False), jnp.inf + point.value,
             jnp.int32(0),
             jnp.array(False),
         )
@@ -94,7 +95,7 @@ class ProximalNewton(Solver):
         """The state under another penalty. The working set and its Gram matrix still serve."""
         certificate = no_certificate(problem)
         return state._replace(
-            point=point, certificate=certificate, best_gap=certificate.gap, setbacks=jnp.int32(0)
+            point=point, certificate=certificate, finishing=jnp.array(False), best_gap=certificate.gap, setbacks=jnp.int32(0)
         )
 
     def step(self, problem: Problem, state: ProximalNewtonState) -> ProximalNewtonState:
@@ -113,6 +114,7 @@ class ProximalNewton(Solver):
         halved = certificate.gap < state.best_gap / 2
         setbacks = state.setbacks + jnp.where(certificate.gap < jnp.inf, 1, _PATIENCE)
         state = state._replace(
+            finishing=decrease <= _FINISHING * problem.gap_unit(point.value),
             best_gap=jnp.where(halved, certificate.gap, state.best_gap),
             setbacks=jnp.int32(jnp.where(halved | ~near, 0, setbacks)),
         )
@@ -161,7 +163,7 @@ def _propose(problem: Problem, state: ProximalNewtonState) -> tuple[ProximalNewt
         jnp.where(outgrown | (state.rung < 0) | (smallest < state.rung - 1), smallest, state.rung)
     )
     renew = outgrown | (chosen != state.rung) | state.wants_proof
-    request = Request(point, priority.astype(jnp.float32), renew, state.exact, state.importance)
+    request = Request(point, priority.astype(jnp.float32), renew, state.exact, state.finishing, state.importance)
 
     zeros, no = jnp.zeros_like(point.gradient), jnp.array(False)
     blank = Proposal(zeros, zeros + jnp.nan, zeros[0], zeros[0, 0], no, no, zeros[0, 0])

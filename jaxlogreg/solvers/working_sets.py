@@ -27,6 +27,8 @@ from jaxlogreg.solvers.sampling import importance_sample
 
 _SMALLEST = 32
 _LARGEST_GRAM = 1100
+# What a bound from the slope alone takes beyond a bound from the exact Hessian.
+_STEPS_TO_PROVE = 4
 
 
 class Request(NamedTuple):
@@ -39,6 +41,8 @@ class Request(NamedTuple):
     """Whether to choose the columns and build the model afresh."""
     exact: Array
     """Whether a sample of the rows will not do."""
+    finishing: Array
+    """Whether the last step gained so little that an exact model would end the fit."""
     importance: Array | None
     """(n,): each row's squared length on scaled columns, if any rung samples."""
 
@@ -94,6 +98,9 @@ class GramRung:
             prices = [self.cost(problem, rows) / costs.gradient_step(problem) for rows in (n, None)]
             kept = _updated(problem, point, kept)
             renew = request.renew | (kept.debt >= jnp.where(exact, *prices))
+            if prices[0] <= _STEPS_TO_PROVE:
+                renew, exact = renew | request.finishing, exact | request.finishing
+            request = request._replace(exact=exact)
             kept = when(renew, partial(self._build, problem, request), kept)
         local = _Local(problem, point, kept.columns, kept.center)
         kept = kept._replace(coefficients=local.coefficients(), gradient=local.loss_gradient())
@@ -126,6 +133,8 @@ class GramRung:
         """From one block of sampled rows, or from as many blocks as hold them all."""
         point, n = request.point, problem.matrix.shape[0]
         importance = problem.curvatures(point).sum(1) * request.importance
+        # A quarter of the draws ignore it, which bounds how much any row can be scaled up.
+        importance += problem.weights * importance.sum() / 3
         drawn, counts = importance_sample(importance, self.rows)
 
         def add(index: Array, carry: tuple) -> tuple:
@@ -222,7 +231,7 @@ def ladder(problem: Problem) -> list[Rung]:
         count = (size + 1) * problem.width
         affordable = int(step / costs.hessian_row(1, count) / 2)
         rows = max(2048, 6 * count, min(affordable, 2**16))
-        return GramRung(size, n if 3 * rows > 2 * n else rows)
+        return GramRung(size, n if 3 * rows > n else rows)
 
     sizes = [_SMALLEST << k for k in range(6) if _SMALLEST << k < 0.75 * d] + [d]
     rungs: list[Rung] = []
