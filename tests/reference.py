@@ -2,6 +2,7 @@
 
 import numpy as np
 import optax
+from scipy.optimize import Bounds, minimize
 from scipy.special import expit, logsumexp, softmax
 
 import jaxlogreg as jl
@@ -103,3 +104,32 @@ class Reference:
     def gap(self, params):
         value = self.value(self.pack(params))
         return (value - self.value(self.optimum())) / value
+
+
+def lasso_optimum(reference, l1):
+    """The least objective with this L1 penalty too, by L-BFGS-B on w = u - v with u, v ≥ 0."""
+    scale = np.maximum(reference.X.std(0), 1e-300 + (np.ptp(reference.X, axis=0) == 0))[:, None]
+    l1 = np.r_[np.broadcast_to(l1, reference.shape[0] - 1), 0][:, None]
+
+    def objective(parts):
+        up, down = parts.reshape(2, *reference.shape) / scale
+        gradient = reference.gradient(up - down)
+        slopes = np.array([l1 + gradient, l1 - gradient]) / scale
+        return reference.value(up - down) + (l1 * (up + down)).sum(), slopes.ravel()
+
+    start = np.zeros(2 * np.prod(reference.shape))
+    options = {"ftol": 0, "gtol": 0, "maxiter": 20_000, "maxfun": 40_000, "maxcor": 40}
+    return minimize(objective, start, jac=True, bounds=Bounds(0, np.inf), options=options).fun
+
+
+def lasso_gap(reference, l1, params):
+    theta = reference.pack(params)
+    value = reference.value(theta) + (np.reshape(l1, (-1, 1)) * abs(theta[:-1])).sum()
+    return 1 - lasso_optimum(reference, l1) / value
+
+
+def violation(reference, l1, params):
+    """The largest error in the lasso's optimality conditions, over l1."""
+    theta = reference.pack(params)
+    gradient, signs = reference.gradient(theta)[:-1] / l1, np.sign(theta[:-1])
+    return np.where(signs == 0, abs(gradient) - 1, abs(gradient + signs)).max()

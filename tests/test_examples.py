@@ -82,6 +82,24 @@ def test_iris(run):
     assert isinstance(found["network"]["head"], jl.Params)
 
 
+def test_spark_binomial(run, data_file):
+    found = run("spark_binomial", data_file("spark/sample_libsvm_data.txt"))
+    history = found["reports"]["binary"].objective_history
+    assert history[0] == pytest.approx(0.6833149136, abs=1e-9)
+    assert history[-1] == pytest.approx(0.5731, abs=1e-4)
+    for family, result in found["results"].items():
+        assert found["reports"][family].roc_auc == pytest.approx(1)
+        assert (jl.predict(result.params, found["X"]) == found["y"]).all()
+
+
+def test_spark_multinomial(run, data_file):
+    found = run("spark_multinomial", data_file("spark/sample_multiclass_classification_data.txt"))
+    assert found["spark_objective"] == pytest.approx(1.0229963740, abs=1e-8)
+    assert found["spark_accuracy"] == 0.82
+    assert found["result"].converged
+    assert found["result"].objective < found["spark_objective"]
+
+
 def test_emotions(run, data_file):
     files = (data_file(f"emotions/emotions-{part}.arff") for part in ("train", "test"))
     sigmoids, softmax = run("emotions_multilabel", *files)["scores"].values()
@@ -101,7 +119,15 @@ def test_mammography(run, data_file):
 
 
 @pytest.mark.parametrize(
-    "name", ["mnist_sgd", "titanic_sgd", "emotions_multilabel", "mammography_imbalance"]
+    "name",
+    [
+        "mnist_sgd",
+        "titanic_sgd",
+        "emotions_multilabel",
+        "mammography_imbalance",
+        "spark_binomial",
+        "spark_multinomial",
+    ],
 )
 def test_without_its_file_an_example_says_where_to_get_it(run, name):
     with pytest.raises(SystemExit, match="https://"):

@@ -26,17 +26,18 @@ from jaxlogreg.fitting.solve import (
 from jaxlogreg.matrices.host import release_uploads
 from jaxlogreg.model.families import BUILT_IN
 from jaxlogreg.model.limits import require_count, require_memory
-from jaxlogreg.model.params import Params
+from jaxlogreg.model.params import Params, from_coefficients
 from jaxlogreg.solvers.auto import Auto
 from jaxlogreg.solvers.continuation import Strengths, follow, largest_l1, null_params, set_out
 from jaxlogreg.solvers.control import is_traced, on_host
 from jaxlogreg.solvers.driver import Driver, Outcome
 from jaxlogreg.solvers.problem import Problem
+from jaxlogreg.solvers.screening import Screen
 from jaxlogreg.solvers.status import Status
 from jaxlogreg.solvers.stopping import Rule
 
 # Fits in one compiled call. Between calls Python shows progress and sees Ctrl-C.
-_STRETCH = 10
+_STRETCH = 20
 # Ridge never reaches zero weights. As in glmnet, its grid is that of this share of L1.
 _RIDGE_RATIO = 1e-3
 
@@ -178,17 +179,26 @@ class _Plan(NamedTuple):
         self, driver: Driver, values: Strengths, progress: bool | None
     ) -> tuple[Strengths, Outcome]:
         driver, params, strengths = self._prepare(jax.device_put(driver), values)
-        place = set_out(driver, params, Strengths(strengths.l1[0], strengths.l2[0]))
-        size, pieces = len(strengths.l1), []
+        problem, size, start = driver.problem, len(strengths.l1), 0
+        screen = Screen.at(problem, params) if Screen.suits(problem) else None
+        place, pieces = None, []
         with Bar(size, progress, "fit") as bar:
-            for start in range(0, size, _STRETCH):
+            while start < size:
                 count = min(_STRETCH, size - start)
                 part = Strengths(
                     *(np.resize(v[start : start + count], _STRETCH) for v in strengths)
                 )
-                place, outcomes = follow(driver, place, part, np.int32(count))
-                pieces.append(Outcome(*(np.asarray(stack)[:count] for stack in outcomes)))
-                bar.show(start + count, pieces[-1].measures[-1, 0])
+                if screen is not None and screen.pays(problem):
+                    screen, outcomes = screen.advance(driver, part, count)
+                    params = from_coefficients(screen.coefficients)
+                else:
+                    place = place or set_out(driver, params, Strengths(part.l1[0], part.l2[0]))
+                    place, stacks = follow(driver, place, part, np.int32(count))
+                    outcomes = Outcome(*(np.asarray(stack)[:count] for stack in stacks))
+                pieces.append(outcomes)
+                start += len(outcomes.counts)
+                if len(outcomes.counts):
+                    bar.show(start, outcomes.measures[-1, 0])
         return strengths, Outcome(*map(np.concatenate, zip(*pieces, strict=True)))
 
     def _prepare(self, driver: Driver, values: Strengths) -> tuple[Driver, Params, Strengths]:

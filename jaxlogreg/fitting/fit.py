@@ -15,11 +15,13 @@ from jaxlogreg.fitting.precision import has_jax_array, precision
 from jaxlogreg.fitting.problem import Description, Model, build_problem
 from jaxlogreg.fitting.reading import read_features, require_same_targets
 from jaxlogreg.fitting.result import Result
-from jaxlogreg.fitting.solve import solve
+from jaxlogreg.fitting.solve import in_callers_trace, solve
+from jaxlogreg.fitting.sparse_features import SparseFeatures
 from jaxlogreg.matrices.host import release_uploads
 from jaxlogreg.model.families import FamilyLike
 from jaxlogreg.model.params import Params
 from jaxlogreg.solvers.auto import Auto
+from jaxlogreg.solvers.control import is_traced
 from jaxlogreg.solvers.status import Status
 
 
@@ -115,7 +117,10 @@ def fit(
         standardize,
     )
     with precision(features.dtype):
-        problem, describe = build_problem(X, features, y, l1, l2, model)
+        # A start, a monitor and a trace all speak of every column.
+        is_plain = init is None and monitor is None and isinstance(features, SparseFeatures)
+        may_narrow = is_plain and not (is_traced(tol, solver) or in_callers_trace())
+        problem, describe = build_problem(X, features, y, l1, l2, model, may_narrow)
         result = solve(
             problem,
             solver,

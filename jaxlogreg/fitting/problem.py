@@ -14,9 +14,10 @@ from jaxlogreg.fitting.precision import precision
 from jaxlogreg.fitting.reading import column_names, read_features
 from jaxlogreg.fitting.rows import Rows, gather_rows, loss_targets
 from jaxlogreg.fitting.sealed import sealed
+from jaxlogreg.fitting.sparse_features import SparseFeatures
 from jaxlogreg.fitting.targets import Targets, read_targets
 from jaxlogreg.fitting.weights import require_every_class, weigh_rows
-from jaxlogreg.model.families import SOFTMAX, FamilyLike, as_family
+from jaxlogreg.model.families import BUILT_IN, SOFTMAX, FamilyLike, as_family
 from jaxlogreg.model.limits import require_memory
 from jaxlogreg.model.params import Params
 from jaxlogreg.solvers.control import is_traced
@@ -84,9 +85,15 @@ class Description:
     feature_names: tuple | None
     target_names: tuple | None
     needs_offset: bool
+    narrowed: tuple[np.ndarray, int] | None
+    """Which columns the problem has and of how many, if not all."""
 
     def __call__(self, bare: Params) -> Params:
-        return Params(bare.weights, bare.bias, **vars(self))
+        facts, weights = dict(vars(self)), bare.weights
+        if narrowed := facts.pop("narrowed"):
+            weights = np.zeros((narrowed[1], *weights.shape[1:]), weights.dtype)
+            weights[narrowed[0]] = bare.weights
+        return Params(weights, bare.bias, **facts)
 
 
 def read_fit_targets(features: Features, y: Any, model: Model, checks: Checks) -> Targets:
@@ -112,9 +119,9 @@ def require_data(features: Features) -> int:
 
 
 def build_problem(
-    X: Any, features: Features, y: Any, l1: Any, l2: Any, model: Model
+    X: Any, features: Features, y: Any, l1: Any, l2: Any, model: Model, may_narrow: bool = False
 ) -> tuple[Problem, Description]:
-    """Call it inside `precision(features.dtype)`."""
+    """Call it inside `precision(features.dtype)`. With `may_narrow`, columns may be left out."""
     require_same_index(X=X, y=y, sample_weight=model.sample_weight, offset=model.offset)
     checks, (n, d), dtype = Checks(), features.shape, features.dtype
     targets = read_fit_targets(features, y, model, checks)
@@ -123,6 +130,16 @@ def build_problem(
     l2 = read_strength("l2", l2, d, features.names, checks).astype(dtype)
     l1 = read_strength("l1", l1, d, features.names, checks).astype(dtype)
     l1 = l1 if is_traced(l1) or l1.any() else None
+    columns = None
+    is_bounded = targets.family in BUILT_IN and targets.family.escape is not None
+    may_narrow &= is_bounded and l1 is not None and not model.standardize
+    if (
+        may_narrow
+        and isinstance(features, SparseFeatures)
+        and not is_traced(l1, l2, weights, targets.values, model.offset)
+    ):
+        features, columns = features.without_idle_columns(weights, l1)
+        l1, l2 = (l1, l2) if columns is None else (l1[columns], l2[columns])
     rows = gather_rows(features, dtype, targets, weights, model.offset, checks)
     if model.standardize:
         l1, l2 = _standardized(rows, l1, l2)
@@ -146,6 +163,7 @@ def build_problem(
         features.names,
         names,
         model.offset is not None,
+        None if columns is None else (columns, d),
     )
 
 

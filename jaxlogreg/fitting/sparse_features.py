@@ -61,6 +61,24 @@ class SparseFeatures(Features):
     def product(self, weights: np.ndarray) -> np.ndarray:
         return self.source @ weights
 
+    def without_idle_columns(self, weights: Any, l1: np.ndarray) -> tuple[Features, Any]:
+        """X less columns that a lasso must leave at zero, and the numbers of the rest or None.
+
+        No row's slope exceeds 1, so no gradient exceeds Σ sᵢ·|xᵢⱼ|. That rules out rare words.
+        """
+        n, d = self.shape
+        if self.source is None or n * d <= _SMALL_CELLS:
+            return self, None
+        X = _without_duplicates(self.source)
+        sizes = type(X)((np.abs(X.data, dtype=float), X.indices, X.indptr), X.shape)
+        needed = ~((np.full(n, 1 / n) if weights is None else weights) @ sizes < l1)
+        # Idle columns fill it up to one of a few widths, so that other values of l1 share a compilation.
+        width = max(1024, 1 << int(needed.sum()).bit_length())
+        if 2 * width > d:
+            return self, None
+        columns = np.flatnonzero(needed | ((~needed).cumsum() <= width - needed.sum()))
+        return read_sparse(X[:, columns]), columns
+
     def array(self) -> Any:
         self._require_small()
         return super().array()

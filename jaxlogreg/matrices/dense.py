@@ -148,7 +148,8 @@ class Dense(Matrix):
         return Dense(jnp.take(self.values, rows, axis=0, mode="clip"))
 
     def take_columns(self, columns: Array) -> "Dense":
-        return Dense(jnp.take(self.values, columns, axis=1, mode="clip"))
+        # Cell by cell: on CPU, a gather of whole columns comes out transposed.
+        return self.submatrix(jnp.arange(self.shape[0], dtype=jnp.int32), columns)
 
     def submatrix(self, rows: Array | None, columns: Array) -> "Dense":
         if len(columns) == self.shape[1]:

@@ -1,6 +1,7 @@
 """The default solver: the fastest method for the problem's shape."""
 
 from dataclasses import dataclass, replace
+from math import prod
 
 import jax.numpy as jnp
 from jax import lax
@@ -42,7 +43,9 @@ class Auto(Solver):
             return ProximalNewton().init(problem, params)
         if is_small(problem):
             return Newton().init(problem, params)
-        return LBFGS().init(problem, params, choose_model(problem))
+        # Sparse X may be little larger than the coefficients, and then each pair costs half a pass.
+        memory = min(max(problem.matrix.cells // (4 * prod(problem.shape)), 4), LBFGS.memory)
+        return LBFGS(memory).init(problem, params, choose_model(problem))
 
     def step(self, problem: Problem, state: State) -> State:
         if isinstance(state, ProximalNewtonState):

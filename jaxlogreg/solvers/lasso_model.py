@@ -58,6 +58,8 @@ class LassoModel(NamedTuple):
 class Curvature(Protocol):
     """H, and the two moves that suit the way in which it is held."""
 
+    def has_budget(self, now: Iterate) -> Array | bool: ...
+
     def moved(self, now: Iterate, step: Array) -> Iterate: ...
 
     def find_face(self, model: LassoModel, now: Iterate, goal: Array) -> Iterate: ...
@@ -78,7 +80,9 @@ def minimize(model: LassoModel, curvature: Curvature, goal: Array, polish: Array
 
     def unfinished(carry: tuple) -> Array:
         now, rounds = carry
-        return (rounds == 0) | ((model.misfit(now) > goal) & (rounds < _MAX_ROUNDS))
+        return (rounds == 0) | (
+            (model.misfit(now) > goal) & (rounds < _MAX_ROUNDS) & curvature.has_budget(now)
+        )
 
     return lax.while_loop(unfinished, round_, (model.first(), jnp.int32(0)))[0]
 
@@ -112,6 +116,9 @@ class GramCurvature(NamedTuple):
     """H as a matrix: coordinate descent, then Cholesky."""
 
     matrix: Array
+
+    def has_budget(self, now: Iterate) -> bool:
+        return True
 
     def moved(self, now: Iterate, step: Array) -> Iterate:
         change = exact_einsum("ij,j->i", self.matrix, step - now.step)
@@ -151,6 +158,11 @@ class ProductCurvature(NamedTuple):
     """H through products with X: proximal gradient steps, then conjugate gradients."""
 
     multiply: Callable[[Array], Array]
+    budget: Array
+    """The products after which a new model is a better buy than more work on this one."""
+
+    def has_budget(self, now: Iterate) -> Array:
+        return now.products + 6 < self.budget
 
     def moved(self, now: Iterate, step: Array) -> Iterate:
         gradient = now.gradient + self.multiply(step - now.step)
@@ -169,7 +181,7 @@ class ProductCurvature(NamedTuple):
             gradient = old.gradient + share * (new.gradient - old.gradient)
             return new._replace(step=step, gradient=gradient), exact
 
-        return lax.fori_loop(0, 3, advance, (now, jnp.ones((), model.start.dtype)))[0]
+        return lax.fori_loop(0, 2, advance, (now, jnp.ones((), model.start.dtype)))[0]
 
     def solve_face(
         self, model: LassoModel, now: Iterate, face: Array, goal: Array
@@ -182,6 +194,6 @@ class ProductCurvature(NamedTuple):
             lambda residual: residual * model.inverse,
             -violation * face,
             lambda now: now.misfit <= jnp.maximum(goal / 2, elsewhere / 10),
-            max_products=10 + now.products,
+            max_products=jnp.maximum(self.budget - now.products, 3),
         )
         return solution.vector, now._replace(products=now.products + solution.products)

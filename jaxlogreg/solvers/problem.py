@@ -134,6 +134,14 @@ class Problem:
         direction = finite_or_zero(direction)
         return Line(self, point.after(1), direction, self.matrix.affine(direction))
 
+    def logit_change(self, direction: Array, columns: Array) -> tuple[Array, float]:
+        """Along a direction that moves only these columns and the bias, and the passes it takes."""
+        n, count = self.matrix.shape[0], len(columns)
+        if 32 * n * count > self.matrix.cells or self.matrix.cells < n * self.matrix.shape[1]:
+            return self.matrix.affine(direction), 1.0
+        picked = jnp.concatenate([direction[columns], direction[-1:]])
+        return self.matrix.take_columns(columns).affine(picked), count / self.matrix.shape[1]
+
     def beyond(self, point: Point, earlier: Point, share: Array) -> Point:
         """The point that continues the way from `earlier` by this share. One pass."""
         line = Line(
@@ -231,14 +239,10 @@ class Problem:
         """The problem on some of the rows, with new weights: a minibatch or a sample."""
         return self._of_rows(self.matrix.take(rows), rows, weights)
 
-    def take_columns(self, columns: Array) -> "Problem":
-        """The loss on some of the columns, with no penalty."""
-        return self._of_columns(self.matrix.take_columns(columns))
-
     def part(self, rows: Array | None, weights: Array, columns: Array) -> "Problem":
         """The loss on a few of the columns, and on all rows or some with new weights."""
         matrix = self.matrix.submatrix(rows, columns)
-        return (self if rows is None else self._of_rows(matrix, rows, weights))._of_columns(matrix)
+        return (self if rows is None else self._of_rows(matrix, rows, weights)).on_columns(matrix)
 
     def _of_rows(self, matrix: Matrix, rows: Array, weights: Array) -> "Problem":
         return replace(
@@ -250,7 +254,8 @@ class Problem:
             rows=jnp.int32(len(rows)),
         )
 
-    def _of_columns(self, matrix: Matrix) -> "Problem":
+    def on_columns(self, matrix: Matrix) -> "Problem":
+        """The loss on this choice of X's columns, with no penalty."""
         l2 = jnp.zeros(matrix.shape[1], self.dtype)
         return replace(self, matrix=matrix, l1=None, l2=l2, summary=None)
 

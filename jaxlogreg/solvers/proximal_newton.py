@@ -13,7 +13,7 @@ from jaxlogreg.solvers.certificates import Certificate, no_certificate
 from jaxlogreg.solvers.control import when
 from jaxlogreg.solvers.l1_certificates import slope_certificate, step_certificate
 from jaxlogreg.solvers.line_search import line_search
-from jaxlogreg.solvers.points import Point
+from jaxlogreg.solvers.points import Line, Point
 from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.solver import Solver
 from jaxlogreg.solvers.working_sets import GramRung, Proposal, Request, ladder
@@ -40,6 +40,7 @@ class ProximalNewtonState(NamedTuple):
     best_gap: Array
     setbacks: Array
     """Steps near the optimum since the bound last halved."""
+    was_misled: Array
     exact: Array
     """Whether samples of the rows have been found wanting."""
 
@@ -81,8 +82,11 @@ class ProximalNewton(Solver):
         kept = tuple(rung.empty(problem) for rung in rungs)
         nothing = (
             jnp.int32(-1),
-            jnp.zeros(d, bool), jnp.array(False), jnp.inf + point.value,
+            jnp.zeros(d, bool),
+            jnp.array(False),
+            jnp.inf + point.value,
             jnp.int32(0),
+            jnp.array(False),
             jnp.array(False),
         )
         return ProximalNewtonState(
@@ -95,14 +99,19 @@ class ProximalNewton(Solver):
         """The state under another penalty. The working set and its Gram matrix still serve."""
         certificate = no_certificate(problem)
         return state._replace(
-            point=point, certificate=certificate, finishing=jnp.array(False), best_gap=certificate.gap, setbacks=jnp.int32(0)
+            point=point,
+            certificate=certificate,
+            finishing=jnp.array(False),
+            was_misled=jnp.array(False),
+            best_gap=certificate.gap,
+            setbacks=jnp.int32(0),
         )
 
     def step(self, problem: Problem, state: ProximalNewtonState) -> ProximalNewtonState:
         problem = problem.with_l1()
         state, proposal = _propose(problem, state)
         start = state.point.after(proposal.passes)
-        line = problem.line(start, proposal.direction)
+        line = Line(problem, start, proposal.direction, proposal.logit_change)
         # Only the whole step lands on exact zeros, so it is taken if it is any good.
         trial = line_search(line, flat_enough=0.5, longest=1)
         point = line.move(trial)
@@ -119,21 +128,36 @@ class ProximalNewton(Solver):
             setbacks=jnp.int32(jnp.where(halved | ~near, 0, setbacks)),
         )
         # Near the optimum only a sample that missed some curvature overshoots so far.
-        state = state._replace(
-            exact=state.exact | state.wants_proof | (near & (trial.length < 0.2))
-        )
+        state = _resurveyed(problem, state, point, misled=near & (trial.length < 0.2))
 
         def tighten(old: Certificate) -> Certificate:
             new = step_certificate(line, proposal, point, gradient)
             return jax.tree.map(partial(jnp.where, new.gap < old.gap), new, old)
 
-        # A direction that overflowed has been replaced by 0, and proves nothing.
-        whole = (trial.length == 1) & jnp.isfinite(proposal.direction).all()
-        certificate = when(near & whole & proposal.is_fresh, tighten, certificate)
+        certificate = when(near & (trial.length == 1) & proposal.is_fresh, tighten, certificate)
         # The logits are kept from step to step, so their rounding errors add up.
         afresh = state.wants_proof | (point.value < start.value / 4)
         point = when(afresh, lambda old: problem.evaluate(old.coefficients, old), point)
         return state._replace(point=point, certificate=certificate)
+
+
+def _resurveyed(
+    problem: Problem, state: ProximalNewtonState, point: Point, misled: Array
+) -> ProximalNewtonState:
+    """Judge the rows' importance anew the first time that a sample misleads, and then use them all."""
+    if state.importance is None:
+        return state
+
+    def survey(_: Array) -> Array:
+        return problem.row_lengths(point, problem.scaling(point)[0])[0]
+
+    misled &= ~state.exact
+    return state._replace(
+        importance=when(misled & ~state.was_misled, survey, state.importance),
+        exact=state.exact | state.wants_proof | (misled & state.was_misled),
+        was_misled=state.was_misled | misled,
+        rung=jnp.where(misled, -1, state.rung),
+    )
 
 
 def _centered(gradient: Array, center: Array) -> Array:
@@ -152,7 +176,7 @@ def _propose(problem: Problem, state: ProximalNewtonState) -> tuple[ProximalNewt
     # With very many violators, the small rungs would only be passed through.
     leap = jnp.maximum(jnp.minimum(entering // 4, problem.rows // 4), _LEAST_GROWTH)
     needed = count + jnp.minimum(entering, jnp.maximum(count // 2, leap))
-    smallest = sum(jnp.int32(rung.size < needed) for rung in rungs[:-1])
+    smallest = sum(jnp.int32(rung.size < needed + needed // 4) for rung in rungs[:-1])
     # A set that lacks only lesser violators will do until they are the worst.
     violation = jnp.where(held, jnp.where(problem.l1 > 0, jnp.abs(pull - 1), 0), priority - 1)
     missed, covered = (
@@ -163,10 +187,19 @@ def _propose(problem: Problem, state: ProximalNewtonState) -> tuple[ProximalNewt
         jnp.where(outgrown | (state.rung < 0) | (smallest < state.rung - 1), smallest, state.rung)
     )
     renew = outgrown | (chosen != state.rung) | state.wants_proof
-    request = Request(point, priority.astype(jnp.float32), renew, state.exact, state.finishing, state.importance)
+    request = Request(point, priority, renew, state.exact, state.finishing, state.importance)
 
     zeros, no = jnp.zeros_like(point.gradient), jnp.array(False)
-    blank = Proposal(zeros, zeros + jnp.nan, zeros[0], zeros[0, 0], no, no, zeros[0, 0])
+    blank = Proposal(
+        zeros,
+        jnp.zeros_like(point.logits),
+        zeros + jnp.nan,
+        zeros[0],
+        zeros[0, 0],
+        no,
+        no,
+        zeros[0, 0],
+    )
     proposal, kept = blank, list(state.kept)
     for k, rung in enumerate(rungs):
         kept[k], proposal = when(

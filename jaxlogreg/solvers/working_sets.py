@@ -8,10 +8,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlogreg.matrices.dense import block_at, exact_einsum
+from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.control import when
 from jaxlogreg.solvers.lasso_model import (
@@ -21,12 +23,14 @@ from jaxlogreg.solvers.lasso_model import (
     ProductCurvature,
     minimize,
 )
-from jaxlogreg.solvers.points import Point, inner
+from jaxlogreg.solvers.points import Point, finite_or_zero, inner
 from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.sampling import importance_sample
 
 _SMALLEST = 32
 _LARGEST_GRAM = 1100
+# Gathering and centring the columns takes longer than their product.
+_BUILD_OVERHEAD = 3
 # What a bound from the slope alone takes beyond a bound from the exact Hessian.
 _STEPS_TO_PROVE = 4
 
@@ -49,6 +53,7 @@ class Request(NamedTuple):
 
 class Proposal(NamedTuple):
     direction: Array
+    logit_change: Array
     residual: Array
     """The model's centred gradient after the step, less its rounding. NaN outside the set."""
     bias_curvature: Array
@@ -97,7 +102,7 @@ class GramRung:
         else:
             prices = [self.cost(problem, rows) / costs.gradient_step(problem) for rows in (n, None)]
             kept = _updated(problem, point, kept)
-            renew = request.renew | (kept.debt >= jnp.where(exact, *prices))
+            renew = request.renew | (kept.debt >= _BUILD_OVERHEAD * jnp.where(exact, *prices))
             if prices[0] <= _STEPS_TO_PROVE:
                 renew, exact = renew | request.finishing, exact | request.finishing
             request = request._replace(exact=exact)
@@ -114,11 +119,13 @@ class GramRung:
         solution = minimize(model, curvature, goal, polish=renew & problem.can_separate)
         passes = renew * jnp.where(exact, 1, self.rows / n) * self.size / problem.matrix.shape[1]
         proposal = local.proposal(model, solution, blank, problem.eps, passes)
-        return kept, proposal._replace(is_fresh=renew & exact)
+        return kept, proposal._replace(is_fresh=proposal.is_fresh & renew & exact)
 
     def _build(self, problem: Problem, request: Request, kept: KeptGram) -> KeptGram:
         point, (n, d) = request.point, problem.matrix.shape
-        columns = kept.columns if self.size == d else _top(request.priority, self.size)
+        columns = kept.columns
+        if self.size < d:
+            columns = when(request.renew, lambda _: _top(request.priority, self.size), columns)
         if self.rows == n:
             blocks, center = problem.part(None, problem.weights, columns).hessian_blocks(point)
         else:
@@ -178,9 +185,12 @@ def _updated(problem: Problem, point: Point, kept: KeptGram) -> KeptGram:
         for vector, product in ((change, real), (expected, modelled))
     )
     matrix = kept.matrix + jnp.outer(gained, gained) - jnp.outer(lost, lost)
-    return kept._replace(
-        matrix=matrix, debt=kept.debt + jnp.where(sound, jnp.minimum(2 * error, 1), 1)
-    )
+    return kept._replace(matrix=matrix, debt=kept.debt + jnp.where(sound, jnp.minimum(error, 1), 1))
+
+
+class KeptColumns(NamedTuple):
+    columns: Array
+    matrix: Matrix
 
 
 @dataclass(frozen=True)
@@ -189,16 +199,22 @@ class ProductRung:
 
     size: int
 
-    def empty(self, problem: Problem) -> None:
-        return None
+    def empty(self, problem: Problem) -> KeptColumns | None:
+        if self.size == problem.matrix.shape[1]:
+            return None
+        return jax.tree.map(jnp.zeros_like, jax.eval_shape(self._choose, problem, problem.l2))
+
+    def _choose(self, problem: Problem, priority: Array) -> KeptColumns:
+        columns = _top(priority, self.size)
+        return KeptColumns(columns, problem.matrix.take_columns(columns))
 
     def propose(
-        self, problem: Problem, request: Request, kept: None, blank: Proposal
-    ) -> tuple[None, Proposal]:
-        point, d = request.point, problem.matrix.shape[1]
-        whole = self.size == d
-        columns = jnp.arange(d, dtype=jnp.int32) if whole else _top(request.priority, self.size)
-        part = problem if whole else problem.take_columns(columns)
+        self, problem: Problem, request: Request, kept: KeptColumns | None, blank: Proposal
+    ) -> tuple[KeptColumns | None, Proposal]:
+        point, part, columns = request.point, problem, jnp.arange(self.size, dtype=jnp.int32)
+        if kept is not None:
+            kept = when(request.renew, lambda _: self._choose(problem, request.priority), kept)
+            part, columns = problem.on_columns(kept.matrix), kept.columns
         center, diagonal = part.loss_diagonal(point)
         local = _Local(problem, point, columns, center)
         model = local.model(_flat(diagonal))
@@ -212,11 +228,14 @@ class ProductRung:
 
         # Solving more exactly as the misfit falls makes the convergence superlinear.
         misfit = model.misfit(model.first())
-        share = jnp.clip(jnp.sqrt(misfit / local.unit), 1e-4, 0.05)
+        share = jnp.clip(jnp.sqrt(misfit / local.unit), 3e-3, 0.1)
         goal = jnp.maximum(share * misfit, local.rounding_misfit)
-        solution = minimize(model, ProductCurvature(multiply), goal, polish=jnp.array(False))
+        curvature = ProductCurvature(
+            multiply, budget=10 + point.passes / 8 * problem.matrix.cells / part.matrix.cells
+        )
+        solution = minimize(model, curvature, goal, polish=jnp.array(False))
         passes = (2 + 2 * solution.products) * part.matrix.cells / problem.matrix.cells
-        return None, local.proposal(model, solution, blank, problem.eps**0.5, passes)
+        return kept, local.proposal(model, solution, blank, problem.eps**0.5, passes)
 
 
 Rung = GramRung | ProductRung
@@ -248,7 +267,7 @@ def ladder(problem: Problem) -> list[Rung]:
 
 
 def _top(priority: Array, size: int) -> Array:
-    return lax.top_k(priority, size)[1]
+    return lax.top_k(priority.astype(jnp.float32), size)[1]  # On CPU, far faster than in float64.
 
 
 def _flat(matrix: Array) -> Array:
@@ -322,12 +341,17 @@ class _Local(NamedTuple):
         full_rank = face.sum() - flat_rows * problem.family.shift_invariant
         floor = jnp.maximum(problem.eps**0.25 * magnitude, jnp.finfo(problem.dtype).tiny ** 0.2)
         resolved = ((roots >= floor) | ~self.pick(problem.free)).all()
+        step = self.uncentered(solution.step)
+        direction = blank.direction.at[places].set(finite_or_zero(step))
+        logit_change, product = problem.logit_change(direction, self.columns)
         return blank._replace(
-            direction=blank.direction.at[places].set(self.uncentered(solution.step)),
+            direction=direction,
+            logit_change=logit_change,
             residual=blank.residual.at[places].set(residual.reshape(shape).T),
             bias_curvature=roots[-1] ** 2,
             unexplained=free[:-1].sum() / least + 10 * free[-1].sum() + drift,
-            is_fresh=jnp.array(True),
+            # A step that overflowed has been replaced by 0, and proves nothing.
+            is_fresh=jnp.isfinite(step).all(),
             is_full_rank=resolved & (solution.face_rank >= full_rank),
-            passes=jnp.asarray(passes, problem.dtype),
+            passes=jnp.asarray(passes + product, problem.dtype),
         )

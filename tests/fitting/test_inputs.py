@@ -107,11 +107,6 @@ def test_amounts_mistaken_for_classes_are_refused():
         jl.fit(np.zeros((2_000_000, 1)), np.arange(2_000_000))
 
 
-def test_l1_is_refused():
-    with pytest.raises(NotImplementedError, match="L1"):
-        jl.fit(X, Y, l1=0.1)
-
-
 def test_every_kind_of_x_gives_the_same_fit(tmp_path):
     np.save(tmp_path / "X.npy", X)
     expected = jl.fit(X, Y).params.weights

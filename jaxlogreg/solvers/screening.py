@@ -1,0 +1,106 @@
+"""A wide L1 path on a few columns at a time, with all the others checked afterwards."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxlogreg.model.params import Params, from_coefficients
+from jaxlogreg.solvers.continuation import Strengths, follow, set_out
+from jaxlogreg.solvers.driver import Driver, Outcome
+from jaxlogreg.solvers.problem import Problem
+
+_FEWEST_COLUMNS = 256
+
+
+class Screen(NamedTuple):
+    """Where a path stands, on the host."""
+
+    coefficients: np.ndarray
+    pulls: np.ndarray
+    """(d,): the factor on the L1 penalty below which each column has wanted to move."""
+    size: int
+
+    @staticmethod
+    def suits(problem: Problem) -> bool:
+        return problem.l1 is not None and problem.matrix.shape[1] >= 8 * _FEWEST_COLUMNS
+
+    @classmethod
+    def at(cls, problem: Problem, params: Params) -> "Screen":
+        coefficients = np.concatenate([params.weights, params.bias], axis=None).reshape(
+            problem.shape
+        )
+        logits = _logits(problem, coefficients)[:, None]
+        return cls(
+            np.asarray(coefficients), np.asarray(_pulls(problem, logits))[0], _FEWEST_COLUMNS
+        )
+
+    def pays(self, problem: Problem) -> bool:
+        return 8 * self.size <= problem.matrix.shape[1]
+
+    def advance(self, driver: Driver, strengths: Strengths, count: int) -> tuple["Screen", Outcome]:
+        """The next fits, up to the first that a column left out would have changed."""
+        held, size = self.coefficients[:-1].any(1) | (self.pulls == np.inf), self.size
+        if 2 * held.sum() > size:
+            return self._replace(size=4 * size), _none(self.coefficients)
+        columns = np.argpartition(np.where(held, -np.inf, -self.pulls), size)[:size].astype(
+            np.int32
+        )
+        places = np.r_[columns, -1]
+        stacks, pulls = _follow_on(
+            driver, columns, self.coefficients[places], strengths, np.int32(count)
+        )
+        (part, measures, counts), pulls = map(np.asarray, stacks), np.asarray(pulls)[:count]
+        outside = np.ones(pulls.shape[1], bool)
+        outside[columns] = False
+        wrong = pulls.max(1, where=outside, initial=0) > strengths.l1[:count]
+        done = int(wrong.argmax()) if wrong.any() else count
+        coefficients = np.zeros((done, *self.coefficients.shape), part.dtype)
+        coefficients[:, places] = part[:done]
+        outcome = Outcome(coefficients, measures[:done], counts[:done])
+        if done == 0:
+            return Screen(self.coefficients, np.maximum(self.pulls, pulls[0]), 4 * size), outcome
+        return Screen(coefficients[-1], pulls[done - 1 : done + 1].max(0), size), outcome
+
+
+def _none(coefficients: np.ndarray) -> Outcome:
+    dtype = coefficients.dtype
+    return Outcome(coefficients[None][:0], np.zeros((0, 3), dtype), np.zeros((0, 2), np.int32))
+
+
+_logits = jax.jit(Problem.logits)
+
+
+@jax.jit
+def _follow_on(
+    driver: Driver, columns: Array, coefficients: Array, strengths: Strengths, count: Array
+) -> tuple[Outcome, Array]:
+    """The outcomes on these columns, and every column's pull at each."""
+    whole, facts = driver.problem, driver.problem.facts
+    assert whole.l1 is not None
+    summary = facts._replace(varies=facts.varies[columns], constants=facts.constants[columns])
+    matrix = whole.matrix.take_columns(columns)
+    part = replace(
+        whole, matrix=matrix, l1=whole.l1[columns], l2=whole.l2[columns], summary=summary
+    )
+    driver = replace(driver, problem=part)
+    first = Strengths(strengths.l1[0], strengths.l2[0])
+    _, outcomes = follow(
+        driver, set_out(driver, from_coefficients(coefficients), first), strengths, count
+    )
+    return outcomes, _pulls(whole, lax.map(part.logits, outcomes.coefficients).swapaxes(0, 1))
+
+
+@jax.jit
+def _pulls(problem: Problem, logits: Array) -> Array:
+    """From the logits of m fits, (n, m, K), to (m, d), in one pass. A free column's is infinite."""
+    (n, count, width), l1 = logits.shape, problem.l1_column[:-1].T
+    residuals = jax.vmap(problem.residuals, 1, 1)(logits)
+    if problem.fit_intercept:  # As on centred columns.
+        residuals -= problem.weights[:, None, None] * residuals.sum(0, keepdims=True)
+    sums = problem.matrix.column_sums(residuals.reshape(n, -1)).T.reshape(count, width, -1)
+    pulls = jnp.where(l1 > 0, jnp.abs(sums).max(1) / l1, jnp.inf)
+    return jnp.where(problem.facts.varies[None], pulls, 0)
