@@ -12,7 +12,7 @@ from tqdm import tqdm
 
 import jaxlogreg as jl
 from bench.report import duration, machine, markdown
-from bench.workloads import Data, draw_labels
+from bench.workloads import draw_labels
 
 GAP = 1e-6
 SOLVERS = {
@@ -23,7 +23,7 @@ SOLVERS = {
 }
 
 
-def conditioned(n: int, d: int, condition: float) -> Data:
+def conditioned(n: int, d: int, condition: float) -> tuple[np.ndarray, np.ndarray]:
     """Columns whose covariance has this condition number, rotated so that scaling is no cure."""
     rng = np.random.default_rng(0)
     latent = rng.standard_normal((n, d))

@@ -4,8 +4,11 @@ This runs in each peer's own environment, so it imports nothing until it is aske
 """
 
 import os
+import subprocess
+import tempfile
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,7 +26,7 @@ def _copy(X: Any) -> Any:
 class Contender(NamedTuple):
     environment: str | None
     """A key of `ENVIRONMENTS`, or None for the one that runs the benchmark."""
-    package: str
+    package: str | None
     fit: Callable[[Task, float | None], Fit]
     kinds: tuple[str, ...] = ("ridge",)
     softmax: bool = True
@@ -131,10 +134,30 @@ def _adelie(threads: int, task: Task, tol: float | None) -> Fit:
         return state.betas.toarray(), state.intercepts
 
     for fold in () if folds is None else range(folds.max() + 1):
-        weights, bias = path((folds != fold) / (folds != fold).sum())
+        weights, bias = path((folds != fold) / np.sum(folds != fold))
         logits, truth = X[folds == fold] @ weights.T + bias, y[folds == fold, None]
         (np.logaddexp(0, logits) - truth * logits).mean(0)
     return path(None)
+
+
+class SelfTimed(tuple):
+    """A fit by another program, with the time that it measured for itself."""
+
+    seconds: float
+
+
+def _glmnet(task: Task, tol: float | None) -> Fit:
+    with tempfile.TemporaryDirectory() as folder:
+        for name, values in task._asdict().items():
+            if values is not None:
+                np.asarray(values, float).T.tofile(Path(folder, name))
+        script = Path(__file__).with_name("glmnet.R")
+        subprocess.run(["Rscript", script, folder, str(tol)], check=True)
+        values = np.fromfile(Path(folder, "fit"))
+    coefficients = values[1:].reshape(-1, task.X.shape[1] + 1)
+    fit = SelfTimed((coefficients[:, 1:], coefficients[:, 0]))
+    fit.seconds = values[0]
+    return fit
 
 
 def _by_rows(X: Any) -> Any:
@@ -163,6 +186,7 @@ CONTENDERS = {
     OURS: Contender(None, "jax", _jaxlogreg, (*_FITS, "path", "validation")),
     "adelie": _adelie_on(1),
     "adelie, all cores": _adelie_on(os.cpu_count() or 1),
+    "R glmnet": Contender(None, None, _glmnet, ("path", "validation"), softmax=False),
     "scikit-learn newton-cg": _scikit_learn_solver("newton-cg"),
     "scikit-learn newton-cholesky": _scikit_learn_solver("newton-cholesky", most_columns=10_000),
     "scikit-learn lbfgs": _scikit_learn_solver("lbfgs"),

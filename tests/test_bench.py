@@ -9,7 +9,7 @@ from sklearn.datasets import load_digits
 
 import jaxlogreg as jl
 from bench import accelerator, conditioning, evaluation, minibatch, peers, report, workloads
-from bench.worker import objective
+from bench.objectives import Task
 from tests.reference import Reference, make_data
 
 pytestmark = pytest.mark.slow
@@ -59,7 +59,7 @@ def test_unusable_tables_are_explained(tmp_path, text, message):
 @pytest.mark.parametrize("text", ["a;y\n1.5;0\n2;1\n", "a, y,\r\n1.5, 0,\r\n,,\r\n2, 1,\r\n"])
 def test_tables_as_spreadsheets_save_them(tmp_path, text):
     (tmp_path / "table.csv").write_text(text)
-    X, y = workloads.own_table(tmp_path / "table.csv", "y")
+    X, y, *_ = workloads.own_table(tmp_path / "table.csv", "y")
     assert (X.tolist(), y.tolist()) == ([[1.5], [2]], [0, 1])
 
 
@@ -107,11 +107,11 @@ def test_public_workloads_reach_the_optimum_that_scikit_learn_finds(
     data_file, name, shape, optimum
 ):
     load, files, _ = workloads.WORKLOADS[name]
-    X, y = load(*map(data_file, files))
+    X, y, *_ = load(*map(data_file, files))
     result = jl.fit(X, y, l2=1 / len(y))
     assert X.shape == shape
     assert result.passes < 80
-    value = objective(X, y, (result.params.weights, result.params.bias))
+    value = Task(X, y).objectives((result.params.weights, result.params.bias))[0]
     assert_allclose(value, optimum, 1e-5 if name == "mnist" else 2e-8)
 
 
@@ -135,3 +135,13 @@ def test_minibatch_contenders_reach_the_same_loss():
 
 def test_accelerator_table_at_a_small_size():
     assert "10 fits of 1,000" in accelerator.race(1e-4, None)
+
+
+def test_a_lasso_task_survives_its_files_and_is_judged_by_its_own_objective(tmp_path):
+    X, y, l1, _ = workloads.lasso(lambda: workloads.text(300, 500), 0.3)
+    Task(X, y, l1).save(tmp_path)
+    params = jl.fit(X, y, l1=l1).params
+    value = Task.load(tmp_path).objectives((params.weights, params.bias))
+    assert_allclose(value, jl.objective(params, X, y, l1))
+    assert params.weights.any()
+    assert not jl.fit(X, y, l1=l1 / 0.3 * 1.001).params.weights.any()

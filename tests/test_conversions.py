@@ -1,4 +1,4 @@
-"""The table in docs/penalties.md. glmnet's row is tested in glmnet/, and Spark's with its examples."""
+"""The table in docs/penalties.md. glmnet's row is in glmnet/, and Spark's with its examples."""
 
 import numpy as np
 import pytest

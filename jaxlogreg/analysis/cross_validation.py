@@ -122,7 +122,11 @@ def cross_validate(
     _require_usable(parts, targets, weights)
 
     path = fit_path(X, y, **options)
-    shared = {"l1": np.asarray(path.l1), "l2": np.asarray(path.l2), "l1_ratio": None}
+    shared: dict[str, Any] = {
+        "l1": np.asarray(path.l1),
+        "l2": np.asarray(path.l2),
+        "l1_ratio": None,
+    }
     shared |= {"classes": targets.classes, "progress": False}
     scores = np.empty((len(parts), len(path)))
     with Bar(len(parts), options.get("progress"), "fold") as bar:
@@ -191,7 +195,7 @@ def _read_metric(metric: Any, greater_is_better: bool | None) -> tuple[str, Call
         raise ValueError(f"metric={metric!r} is unknown. Use one of {['loss', *_BY_NAME]}.")
     if metric in ("loss", loss):
         return "loss", loss, -1
-    function = _BY_NAME.get(metric, metric) if isinstance(metric, str) else metric
+    function: Any = _BY_NAME[metric] if isinstance(metric, str) else metric
     base = function.func if isinstance(function, partial) else function
     name, is_ours = getattr(base, "__name__", "metric"), base in _BY_NAME.values()
     if not is_ours and greater_is_better is None:

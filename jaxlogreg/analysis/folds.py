@@ -39,7 +39,8 @@ def make_folds(folds: Any, strata: np.ndarray, groups: Any, key: Any, X: Any, y:
     else:
         given = _from_numbers(_numbered("folds", folds, n))
     for k, fold in enumerate(given):
-        shared = np.intersect1d(*(rows if members is None else members[rows] for rows in fold))
+        train, test = (rows if members is None else members[rows] for rows in fold)
+        shared = np.intersect1d(train, test)
         if len(shared) or not (len(fold.train) and len(fold.test)):
             what = "rows" if members is None else "groups"
             raise ValueError(f"Fold {k} needs training and test {what}, and none that are both.")

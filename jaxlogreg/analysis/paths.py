@@ -1,6 +1,6 @@
 """`fit_path`."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from math import prod
 from typing import Any, NamedTuple
 
@@ -114,7 +114,8 @@ def fit_path(
         coefficients = outcomes.coefficients
         coefficients = coefficients[:, :, 0] if coefficients.shape[2] == 1 else coefficients
         params = describe(Params(coefficients[:, :-1], coefficients[:, -1]))
-        path = Path(params, *outcomes.counts.T, *outcomes.measures.T, None, *strengths)
+        (status, steps), (objective, gap, passes) = outcomes.counts.T, outcomes.measures.T
+        path = Path(params, status, steps, objective, gap, passes, None, *strengths)
         if is_traced(path):
             features.require_finite()
             return path
@@ -163,7 +164,8 @@ def _read_grid(l1: Any, l2: Any, l1_ratio: Any, count: int, smallest: Any, check
     return _Grid(values, (relative, relative and "l2" not in given), is_smooth)
 
 
-class _Plan(NamedTuple):
+@dataclass(frozen=True)
+class _Plan:
     """All that is static in a path."""
 
     relative: tuple[bool, bool]

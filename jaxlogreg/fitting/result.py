@@ -60,7 +60,7 @@ class Result:
 
     @property
     def selected(self) -> tuple:
-        """The features that have a nonzero weight: their names if the model has any, else numbers."""
+        """The features that have a nonzero weight, by name if they have one, else by number."""
         require_one_model(self.params)
         weights, names = np.asarray(self.params.weights), self.params.feature_names
         columns = np.flatnonzero(weights.reshape(len(weights), -1).any(1)).tolist()

@@ -72,7 +72,7 @@ class SparseFeatures(Features):
         X = _without_duplicates(self.source)
         sizes = type(X)((np.abs(X.data, dtype=float), X.indices, X.indptr), X.shape)
         needed = ~((np.full(n, 1 / n) if weights is None else weights) @ sizes < l1)
-        # Idle columns fill it up to one of a few widths, so that other values of l1 share a compilation.
+        # Idle columns fill it up to one of a few widths, which then share a compilation.
         width = max(1024, 1 << int(needed.sum()).bit_length())
         if 2 * width > d:
             return self, None
@@ -99,8 +99,9 @@ class SparseFeatures(Features):
             return None
         if self.source is None:
             values, columns, rows = map(np.asarray, self.device_array.chunks)
-            places = np.argwhere(is_bad(values))[:1]
-            found = [(values[i, j], rows[i], columns[i, j]) for i, j in places]
+            found = [
+                (values[i, j], rows[i], columns[i, j]) for i, j in np.argwhere(is_bad(values))[:1]
+            ]
         else:
             X = self.source
             places = np.flatnonzero(is_bad(X.data))[:1]

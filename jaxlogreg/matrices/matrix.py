@@ -71,7 +71,7 @@ class Matrix(ABC):
         raise NotImplementedError(f"{type(self).__name__} cannot choose columns.")
 
     def submatrix(self, rows: Array | None, columns: Array) -> "Matrix":
-        """A small part, in memory: these rows, or all, of these columns, which if all are in order."""
+        """These rows, or all, of these columns. If those are all, they are in order."""
         part = self if rows is None else self.take(rows)
         return part if len(columns) == self.shape[1] else part.take_columns(columns)
 

@@ -33,10 +33,10 @@ class Chunks(NamedTuple):
     """(C,), in order."""
 
     def of_rows(self, per_row: Array) -> Array:
-        return per_row.at[self.rows].get(mode=_SAFE)
+        return jnp.asarray(per_row).at[self.rows].get(mode=_SAFE)
 
     def of_columns(self, per_column: Array) -> Array:
-        return per_column.at[self.columns].get(mode=_SAFE)
+        return jnp.asarray(per_column).at[self.columns].get(mode=_SAFE)
 
 
 @jax.tree_util.register_dataclass
@@ -89,6 +89,8 @@ class Sparse(Matrix):
         return _CELLS_PER_ENTRY * self.chunks.values.size * self.shape[0] // (len(self.starts) - 1)
 
     def times(self, weights: Array) -> Array:
+        weights = jnp.asarray(weights)
+
         def add(total: Array, chunks: Chunks) -> Array:
             # Unrolled: on CPU a sum over so short an axis is several times slower.
             sums = sum(
@@ -145,7 +147,7 @@ class Sparse(Matrix):
             start, unseen = block_at(index, size, n)
             rows = start + jnp.arange(size, dtype=jnp.int32)
             return total + self._view(rows).dense().gram(
-                row_weights[rows] * unseen[:, None], center
+                jnp.asarray(row_weights)[rows] * unseen[:, None], center
             )
 
         zeros = jnp.zeros((d + 1, row_weights.shape[1], d + 1), self.dtype)

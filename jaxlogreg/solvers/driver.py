@@ -36,10 +36,10 @@ class Run(NamedTuple):
 
 
 class Outcome(NamedTuple):
-    coefficients: Array
-    measures: Array
+    coefficients: Any
+    measures: Any
     """Objective, relative gap and passes."""
-    counts: Array
+    counts: Any
     """Status and steps."""
 
 

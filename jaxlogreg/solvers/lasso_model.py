@@ -14,7 +14,6 @@ from jax import Array, lax
 from jaxlogreg.matrices.dense import exact_einsum
 from jaxlogreg.model.penalties import least_subgradient
 from jaxlogreg.solvers.conjugate_gradient import conjugate_gradient
-from jaxlogreg.solvers.control import when
 from jaxlogreg.solvers.curvature import factorize
 from jaxlogreg.solvers.points import inner
 
@@ -75,8 +74,13 @@ def minimize(model: LassoModel, curvature: Curvature, goal: Array, polish: Array
     def round_(carry: tuple) -> tuple:
         now, rounds = carry
         now = curvature.find_face(model, now, goal)
-        needed = (model.misfit(now) > goal) | polish
-        return when(needed, lambda old: _face_step(model, curvature, old, goal), now), rounds + 1
+        first = now, (model.misfit(now) > goal) | polish
+        return lax.while_loop(lambda carry: carry[1], shrink_face, first)[0], rounds + 1
+
+    def shrink_face(carry: tuple) -> tuple:
+        # Nothing may enter until a step has run its length, or it would undo the zeros just won.
+        now, blocked = _face_step(model, curvature, carry[0], goal)
+        return now, blocked & curvature.has_budget(now) & (model.misfit(now) > goal)
 
     def unfinished(carry: tuple) -> Array:
         now, rounds = carry
@@ -87,8 +91,10 @@ def minimize(model: LassoModel, curvature: Curvature, goal: Array, polish: Array
     return lax.while_loop(unfinished, round_, (model.first(), jnp.int32(0)))[0]
 
 
-def _face_step(model: LassoModel, curvature: Curvature, now: Iterate, goal: Array) -> Iterate:
-    """Along Newton's direction on the face, with each coefficient stopping at zero."""
+def _face_step(
+    model: LassoModel, curvature: Curvature, now: Iterate, goal: Array
+) -> tuple[Iterate, Array]:
+    """Along Newton's direction on the face, and whether some coefficient had to stop at zero."""
     place = model.start + now.step
     face = ((place != 0) | (model.l1 == 0)) & (model.diagonal > 0)
     direction, now = curvature.solve_face(model, now, face, goal)
@@ -104,7 +110,8 @@ def _face_step(model: LassoModel, curvature: Curvature, now: Iterate, goal: Arra
         slopes = (now.gradient + new.gradient) / 2 + model.l1 * jnp.sign(place)
         return new, cuts + 1, (inner(slopes, step - now.step) < 0) | ~(length > safe)
 
-    return lax.while_loop(lambda carry: ~carry[2], attempt, (now, jnp.int32(0), False))[0]
+    new = lax.while_loop(lambda carry: ~carry[2], attempt, (now, jnp.int32(0), False))[0]
+    return new, ((model.start + new.step == 0) & (reach < 1)).any()
 
 
 def _threshold(start: Array, step: Array, gradient: Array, l1: Array, inverse: Array) -> Array:

@@ -88,7 +88,7 @@ class Line(NamedTuple):
         return inner(change, self.logit_change) + inner(penalty, self.direction)
 
     def reach(self, trial: Trial) -> Point:
-        """The point of a trial with no pass, and so with the start's gradient in place of its own."""
+        """The point of a trial with no pass, and so with the start's gradient."""
         coefficients = self.coefficients(trial.length)
         return self.start._replace(
             coefficients=coefficients, value=trial.value, logits=trial.logits

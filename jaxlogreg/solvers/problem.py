@@ -204,7 +204,7 @@ class Problem:
         return hessian, point.after(2 if self.family.independent else 1 + self.width)
 
     def hessian_blocks(self, point: Point, center: Array | None = None) -> tuple[Array, Array]:
-        """The loss's Hessian on centred columns, in the shape of `hessian_shape`, and the centre."""
+        """The loss's Hessian on centred columns, shaped by `hessian_shape`, and the centre."""
         curvatures, width = self.curvatures(point), self.width
         center = self.center(curvatures) if center is None else center
         if self.family.independent or width == 1:

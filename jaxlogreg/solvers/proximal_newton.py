@@ -144,7 +144,7 @@ class ProximalNewton(Solver):
 def _resurveyed(
     problem: Problem, state: ProximalNewtonState, point: Point, misled: Array
 ) -> ProximalNewtonState:
-    """Judge the rows' importance anew the first time that a sample misleads, and then use them all."""
+    """When a sample misleads, judge the rows' importance anew. If it does again, use them all."""
     if state.importance is None:
         return state
 
@@ -183,9 +183,9 @@ def _propose(problem: Problem, state: ProximalNewtonState) -> tuple[ProximalNewt
         jnp.where(side, violation, 0).max() for side in (~state.inside, state.inside)
     )
     outgrown = (missed > covered / 4) | (held & ~state.inside).any()
-    chosen = jnp.int32(
-        jnp.where(outgrown | (state.rung < 0) | (smallest < state.rung - 1), smallest, state.rung)
-    )
+    grams = sum(isinstance(rung, GramRung) for rung in rungs)
+    shrunk = (smallest < state.rung - 1) | ((smallest < grams) & (state.rung >= grams))
+    chosen = jnp.int32(jnp.where(outgrown | (state.rung < 0) | shrunk, smallest, state.rung))
     renew = outgrown | (chosen != state.rung) | state.wants_proof
     request = Request(point, priority, renew, state.exact, state.finishing, state.importance)
 

@@ -47,7 +47,7 @@ class Request(NamedTuple):
     """Whether a sample of the rows will not do."""
     finishing: Array
     """Whether the last step gained so little that an exact model would end the fit."""
-    importance: Array | None
+    importance: Any
     """(n,): each row's squared length on scaled columns, if any rung samples."""
 
 
@@ -102,7 +102,9 @@ class GramRung:
         else:
             prices = [self.cost(problem, rows) / costs.gradient_step(problem) for rows in (n, None)]
             kept = _updated(problem, point, kept)
-            renew = request.renew | (kept.debt >= _BUILD_OVERHEAD * jnp.where(exact, *prices))
+            renew = request.renew | (
+                kept.debt >= _BUILD_OVERHEAD * jnp.where(exact, prices[0], prices[1])
+            )
             if prices[0] <= _STEPS_TO_PROVE:
                 renew, exact = renew | request.finishing, exact | request.finishing
             request = request._replace(exact=exact)
@@ -252,12 +254,16 @@ def ladder(problem: Problem) -> list[Rung]:
         rows = max(2048, 6 * count, min(affordable, 2**16))
         return GramRung(size, n if 3 * rows > n else rows)
 
+    # Dense columns tend to be correlated, and then a step by products takes many more of them.
+    steps = 6 if problem.matrix.cells < n * d else 40
     sizes = [_SMALLEST << k for k in range(6) if _SMALLEST << k < 0.75 * d] + [d]
     rungs: list[Rung] = []
     for size in sizes:
         cost = gram(size).cost(problem)
-        too_large = (size + 1) * problem.width > _LARGEST_GRAM or cost > max(6 * step, costs.SMALL)
-        if too_large or (size > 2 * max(n, _SMALLEST) and cost > costs.SMALL):
+        too_large = (size + 1) * problem.width > _LARGEST_GRAM or cost > max(
+            steps * step, costs.SMALL
+        )
+        if too_large or (size > 6 * max(n, _SMALLEST) and cost > costs.SMALL):
             break
         rungs = [gram(size)] if cost <= max(step / 4, costs.SMALL / 10) else [*rungs, gram(size)]
     largest = rungs[-1].size if rungs else _SMALLEST
