@@ -57,6 +57,9 @@ class LassoModel(NamedTuple):
 class Curvature(Protocol):
     """H, and the two moves that suit the way in which it is held."""
 
+    @property
+    def solves_exactly(self) -> bool: ...
+
     def has_budget(self, now: Iterate) -> Array | bool: ...
 
     def moved(self, now: Iterate, step: Array) -> Iterate: ...
@@ -80,7 +83,7 @@ def minimize(model: LassoModel, curvature: Curvature, goal: Array, polish: Array
     def shrink_face(carry: tuple) -> tuple:
         # Nothing may enter until a step has run its length, or it would undo the zeros just won.
         now, blocked = _face_step(model, curvature, carry[0], goal)
-        return now, blocked & curvature.has_budget(now) & (model.misfit(now) > goal)
+        return now, blocked & curvature.solves_exactly & (model.misfit(now) > goal)
 
     def unfinished(carry: tuple) -> Array:
         now, rounds = carry
@@ -119,10 +122,20 @@ def _threshold(start: Array, step: Array, gradient: Array, l1: Array, inverse: A
     return jnp.clip(-start, step - (gradient + l1) * inverse, step - (gradient - l1) * inverse)
 
 
+def _between(old: Iterate, new: Iterate, share: Array) -> Iterate:
+    """At this share of the way from one to the other, and exactly the new one at 1."""
+    step, gradient = (b + (share - 1) * (b - a) for a, b in zip(old[:2], new[:2], strict=True))
+    return new._replace(step=step, gradient=gradient)
+
+
 class GramCurvature(NamedTuple):
     """H as a matrix: coordinate descent, then Cholesky."""
 
     matrix: Array
+
+    @property
+    def solves_exactly(self) -> bool:
+        return True
 
     def has_budget(self, now: Iterate) -> bool:
         return True
@@ -162,11 +175,15 @@ class GramCurvature(NamedTuple):
 
 
 class ProductCurvature(NamedTuple):
-    """H through products with X: proximal gradient steps, then conjugate gradients."""
+    """H through products with X: accelerated proximal gradient steps, then conjugate gradients."""
 
     multiply: Callable[[Array], Array]
     budget: Array
     """The products after which a new model is a better buy than more work on this one."""
+
+    @property
+    def solves_exactly(self) -> bool:
+        return False
 
     def has_budget(self, now: Iterate) -> Array:
         return now.products + 6 < self.budget
@@ -177,18 +194,28 @@ class ProductCurvature(NamedTuple):
 
     def find_face(self, model: LassoModel, now: Iterate, goal: Array) -> Iterate:
         def advance(_: Array, carry: tuple) -> tuple:
-            old, rate = carry
-            step = _threshold(model.start, old.step, old.gradient, model.l1, rate * model.inverse)
-            new, change = self.moved(old, step), step - old.step
-            bend = inner(change, new.gradient - old.gradient)
-            # The rate at which this step would have been exact, as in Barzilai and Borwein's.
+            last, ahead, rate, age = carry
+            step = _threshold(
+                model.start, ahead.step, ahead.gradient, model.l1, rate * model.inverse
+            )
+            new, change = self.moved(ahead, step), step - ahead.step
+            bend = inner(change, new.gradient - ahead.gradient)
+            # The rate at which this step would have been exact.
             exact = jnp.where(bend > 0, inner(change**2, model.diagonal) / bend, rate)
-            share = jnp.where(rate < 1.9 * exact, 1, exact / rate)
-            step = jnp.where(share == 1, step, old.step + share * change)
-            gradient = old.gradient + share * (new.gradient - old.gradient)
-            return new._replace(step=step, gradient=gradient), exact
+            fits = rate < 1.3 * exact
+            new = _between(ahead, new, jnp.where(fits, 1, exact / rate))
+            uphill = inner(change * model.diagonal, new.step - last.step) < 0
+            age = jnp.where(fits & ~uphill, age + 1, 0)
+            ahead = _between(last, new, 1 + age / (age + 3))
+            grown = jnp.where(now.products == 0, exact, 1.05 * rate)
+            return new, ahead, jnp.where(fits, grown, 0.9 * exact), age
 
-        return lax.fori_loop(0, 2, advance, (now, jnp.ones((), model.start.dtype)))[0]
+        # As many products as all the work so far. Where faces keep changing, only these help.
+        count = jnp.clip(now.products, 2, jnp.maximum(self.budget - now.products, 2)).astype(
+            jnp.int32
+        )
+        one = jnp.ones((), model.start.dtype)
+        return lax.fori_loop(jnp.int32(0), count, advance, (now, now, one, 0 * one))[0]
 
     def solve_face(
         self, model: LassoModel, now: Iterate, face: Array, goal: Array
@@ -201,6 +228,6 @@ class ProductCurvature(NamedTuple):
             lambda residual: residual * model.inverse,
             -violation * face,
             lambda now: now.misfit <= jnp.maximum(goal / 2, elsewhere / 10),
-            max_products=jnp.maximum(self.budget - now.products, 3),
+            max_products=jnp.clip(self.budget - now.products, 3, 20 + now.products / 2),
         )
         return solution.vector, now._replace(products=now.products + solution.products)

@@ -255,14 +255,12 @@ def ladder(problem: Problem) -> list[Rung]:
         return GramRung(size, n if 3 * rows > n else rows)
 
     # Dense columns tend to be correlated, and then a step by products takes many more of them.
-    steps = 6 if problem.matrix.cells < n * d else 40
+    most = 6 * step if problem.matrix.cells < n * d else max(40 * step, 100 * costs.SMALL)
     sizes = [_SMALLEST << k for k in range(6) if _SMALLEST << k < 0.75 * d] + [d]
     rungs: list[Rung] = []
     for size in sizes:
         cost = gram(size).cost(problem)
-        too_large = (size + 1) * problem.width > _LARGEST_GRAM or cost > max(
-            steps * step, costs.SMALL
-        )
+        too_large = (size + 1) * problem.width > _LARGEST_GRAM or cost > max(most, costs.SMALL)
         if too_large or (size > 6 * max(n, _SMALLEST) and cost > costs.SMALL):
             break
         rungs = [gram(size)] if cost <= max(step / 4, costs.SMALL / 10) else [*rungs, gram(size)]

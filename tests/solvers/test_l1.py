@@ -96,6 +96,14 @@ def test_each_kind_of_working_set(shape, family, l1, dtype):
     assert violation(Reference(X, y, family), l1, result.params) < limit
 
 
+@pytest.mark.parametrize("shape", [(30, 12), pytest.param((40, 600), marks=pytest.mark.slow)])
+def test_nearly_equal_columns_and_a_faint_penalty(shape):
+    X, y = make_data(*shape, "gaussian", correlation=0.999)
+    X[:, 1] = X[:, 0]
+    result = jl.fit(X**3, y, l1=1e-3, family="gaussian", max_steps=50)
+    assert violation(Reference(X**3, y, "gaussian"), 1e-3, result.params) < 1e-3
+
+
 def test_a_ladder_ends_with_every_column_and_keeps_its_gram_matrices_small():
     X = sparse.eye_array(20_000, 200_000, format="csr")
     rungs = ladder(jl.make_problem(X, np.arange(20_000) % 2, l1=1.0))
