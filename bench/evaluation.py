@@ -54,10 +54,10 @@ def pairs(n: int, count: int) -> Iterator[Pair]:
 
 
 def typical(function: Callable[[], Any]) -> float:
-    """The median of as many calls as fit in 0.2 s, or the one call that takes over a second."""
+    """The median of as many calls as fit in 0.2 s and at least 3, or one that takes over 2 s."""
     first = seconds_of(function)
     repeats = int(np.clip(0.2 / first, 3, 1000))
-    return first if first > 1 else median(seconds_of(function) for _ in range(repeats))
+    return first if first > 2 else median(seconds_of(function) for _ in range(repeats))
 
 
 def race(sizes: list[int]) -> str:

@@ -33,8 +33,8 @@ for family in "binary", "softmax":
     results[family] = result.with_threshold(threshold)
     print(result)
     print("Objective history:", np.round(report.objective_history, 6))
-    print(f"It keeps {len(result.selected)} features. The area under ROC is {report.roc_auc}.")
-    print(f"The threshold is set to {threshold:.4f}, where F1 is {f1}.\n")
+    print(f"It keeps {len(result.selected)} features. The area under ROC is {report.roc_auc:.4f}.")
+    print(f"The threshold is set to {threshold:.4f}, where F1 is {f1:.4f}.\n")
 
 print(
     "Spark's ten iterations take the binary model from 0.683315 to 0.588219, short of the optimum."

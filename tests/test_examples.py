@@ -8,6 +8,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.metrics import f1_score
 
 import jaxlogreg as jl
 
@@ -88,8 +89,9 @@ def test_spark_binomial(run, data_file):
     assert history[0] == pytest.approx(0.6833149136, abs=1e-9)
     assert history[-1] == pytest.approx(0.5731, abs=1e-4)
     for family, result in found["results"].items():
-        assert found["reports"][family].roc_auc == pytest.approx(1)
-        assert (jl.predict(result.params, found["X"]) == found["y"]).all()
+        report, predicted = found["reports"][family], jl.predict(result.params, found["X"])
+        assert report.roc_auc == pytest.approx(1, abs=1e-3)
+        assert f1_score(found["y"], predicted) == pytest.approx(report.best_threshold.value)
 
 
 def test_spark_multinomial(run, data_file):

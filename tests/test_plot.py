@@ -19,7 +19,7 @@ def close_figures():
 
 
 def texts(artists):
-    return [artist.get_text().strip() for artist in artists]
+    return [artist.get_text() for artist in artists]
 
 
 def test_curves_share_axes_and_a_legend():

@@ -1,5 +1,6 @@
 """Axes, and users' names on them. matplotlib would typeset a name with $ and hide one with _."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -21,10 +22,10 @@ def axes(ax: Any) -> Any:
 def legend(ax: Any, handles: Sequence, names: Sequence, place: str = "best") -> None:
     """Name these artists, beside those that the axes have named already."""
     for handle, name in zip(handles, names, strict=True):
-        # With a leading space, no name starts with _.
+        # Behind a space until the legend has been made.
         handle.set_label(f" {name}" if str(name).startswith("_") else str(name))
     for text in ax.legend(loc=place).get_texts():
-        text.set_parse_math(False)
+        text.set(text=re.sub("^ _", "_", text.get_text()), parse_math=False)
 
 
 def colors(count: int) -> np.ndarray:

@@ -6,9 +6,9 @@ from jax import Array
 from jaxlogreg.model.families import BUILT_IN
 from jaxlogreg.model.penalties import least_subgradient
 from jaxlogreg.solvers.certificates import Certificate, is_gentle
+from jaxlogreg.solvers.local_model import Proposal
 from jaxlogreg.solvers.points import Line, Point, inner
 from jaxlogreg.solvers.problem import Problem
-from jaxlogreg.solvers.working_sets import Proposal
 
 
 def slope_certificate(

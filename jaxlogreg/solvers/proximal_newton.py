@@ -13,10 +13,11 @@ from jaxlogreg.solvers.certificates import Certificate, no_certificate
 from jaxlogreg.solvers.control import when
 from jaxlogreg.solvers.l1_certificates import slope_certificate, step_certificate
 from jaxlogreg.solvers.line_search import line_search
+from jaxlogreg.solvers.local_model import Proposal
 from jaxlogreg.solvers.points import Line, Point
 from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.solver import Solver
-from jaxlogreg.solvers.working_sets import GramRung, Proposal, Request, ladder
+from jaxlogreg.solvers.working_sets import GramRung, Request, ladder
 
 _LEAST_GROWTH = 16
 # The relative decrease below which a step may prove something.
@@ -34,9 +35,11 @@ class ProximalNewtonState(NamedTuple):
     kept: tuple
     """What each rung remembers."""
     rung: Array
+    """The last one used, or -1 to choose and build afresh."""
     inside: Array
     """(d,): the last working set."""
     finishing: Array
+    """Whether the last step gained next to nothing."""
     best_gap: Array
     setbacks: Array
     """Steps near the optimum since the bound last halved."""
@@ -61,9 +64,8 @@ class ProximalNewtonState(NamedTuple):
 class ProximalNewton(Solver):
     """θ ← θ + t·Δ, where Δ minimises a quadratic model of the loss plus the L1 penalty itself.
 
-    The model covers a working set: the nonzero weights, and about as many again of those that most
-    want to move. Every step looks at the gradient of all features, to renew the set and to bound
-    the gap.
+    The model covers a working set: the nonzero weights, and those others that most want to move.
+    Every step looks at the gradient of all features, to renew the set and to bound the gap.
     """
 
     max_steps = 500
@@ -79,18 +81,20 @@ class ProximalNewton(Solver):
             center = scaling.center
         else:
             center, point = problem.center(problem.weights[:, None]), point.after(1)
-        kept = tuple(rung.empty(problem) for rung in rungs)
-        nothing = (
-            jnp.int32(-1),
-            jnp.zeros(d, bool),
-            jnp.array(False),
-            jnp.inf + point.value,
-            jnp.int32(0),
-            jnp.array(False),
-            jnp.array(False),
-        )
+        certificate, no = no_certificate(problem), jnp.array(False)
         return ProximalNewtonState(
-            point, no_certificate(problem), center, importance, kept, *nothing
+            point,
+            certificate,
+            center,
+            importance,
+            kept=tuple(rung.empty(problem) for rung in rungs),
+            rung=jnp.int32(-1),
+            inside=jnp.zeros(d, bool),
+            finishing=no,
+            best_gap=certificate.gap,
+            setbacks=jnp.int32(0),
+            was_misled=no,
+            exact=no,
         )
 
     def resume(
@@ -189,18 +193,7 @@ def _propose(problem: Problem, state: ProximalNewtonState) -> tuple[ProximalNewt
     renew = outgrown | (chosen != state.rung) | state.wants_proof
     request = Request(point, priority, renew, state.exact, state.finishing, state.importance)
 
-    zeros, no = jnp.zeros_like(point.gradient), jnp.array(False)
-    blank = Proposal(
-        zeros,
-        jnp.zeros_like(point.logits),
-        zeros + jnp.nan,
-        zeros[0],
-        zeros[0, 0],
-        no,
-        no,
-        zeros[0, 0],
-    )
-    proposal, kept = blank, list(state.kept)
+    proposal, kept = Proposal.blank(point), list(state.kept)
     for k, rung in enumerate(rungs):
         kept[k], proposal = when(
             len(rungs) == 1 or chosen == k,

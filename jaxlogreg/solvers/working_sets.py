@@ -18,12 +18,11 @@ from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.control import when
 from jaxlogreg.solvers.lasso_model import (
     GramCurvature,
-    Iterate,
-    LassoModel,
     ProductCurvature,
     minimize,
 )
-from jaxlogreg.solvers.points import Point, finite_or_zero, inner
+from jaxlogreg.solvers.local_model import Local, Proposal, flatten
+from jaxlogreg.solvers.points import Point, inner
 from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.sampling import importance_sample
 
@@ -49,20 +48,6 @@ class Request(NamedTuple):
     """Whether the last step gained so little that an exact model would end the fit."""
     importance: Any
     """(n,): each row's squared length on scaled columns, if any rung samples."""
-
-
-class Proposal(NamedTuple):
-    direction: Array
-    logit_change: Array
-    residual: Array
-    """The model's centred gradient after the step, less its rounding. NaN outside the set."""
-    bias_curvature: Array
-    unexplained: Array
-    """What the model's inexact solution may hide in the coefficients that have no penalty."""
-    is_fresh: Array
-    """Whether the model was the Hessian at this very point."""
-    is_full_rank: Array
-    passes: Array
 
 
 class KeptGram(NamedTuple):
@@ -109,7 +94,7 @@ class GramRung:
                 renew, exact = renew | request.finishing, exact | request.finishing
             request = request._replace(exact=exact)
             kept = when(renew, partial(self._build, problem, request), kept)
-        local = _Local(problem, point, kept.columns, kept.center)
+        local = Local(problem, point, kept.columns, kept.center)
         kept = kept._replace(coefficients=local.coefficients(), gradient=local.loss_gradient())
         model = local.model(jnp.diagonal(kept.matrix))
         identity = jnp.eye(len(model.start), dtype=bool)
@@ -174,7 +159,7 @@ class GramRung:
 
 def _updated(problem: Problem, point: Point, kept: KeptGram) -> KeptGram:
     """With what the last step showed of the curvature."""
-    local = _Local(problem, point, kept.columns, kept.center)
+    local = Local(problem, point, kept.columns, kept.center)
     step, change = local.coefficients() - kept.coefficients, local.loss_gradient() - kept.gradient
     expected = exact_einsum("ij,j->i", kept.matrix, step)
     diagonal = jnp.diagonal(kept.matrix)
@@ -218,14 +203,14 @@ class ProductRung:
             kept = when(request.renew, lambda _: self._choose(problem, request.priority), kept)
             part, columns = problem.on_columns(kept.matrix), kept.columns
         center, diagonal = part.loss_diagonal(point)
-        local = _Local(problem, point, columns, center)
-        model = local.model(_flat(diagonal))
+        local = Local(problem, point, columns, center)
+        model = local.model(flatten(diagonal))
         respond = problem.row_hessians(point.logits)
 
         def multiply(vector: Array) -> Array:
             rows = respond(part.matrix.affine(local.uncentered(vector)))
             return (
-                local.centered(part.pull_back(rows)) + (model.diagonal - _flat(diagonal)) * vector
+                local.centered(part.pull_back(rows)) + (model.diagonal - flatten(diagonal)) * vector
             )
 
         # Solving more exactly as the misfit falls makes the convergence superlinear.
@@ -272,90 +257,3 @@ def ladder(problem: Problem) -> list[Rung]:
 
 def _top(priority: Array, size: int) -> Array:
     return lax.top_k(priority.astype(jnp.float32), size)[1]  # On CPU, far faster than in float64.
-
-
-def _flat(matrix: Array) -> Array:
-    """Logit by logit, as the Hessian's blocks are."""
-    return matrix.T.ravel()
-
-
-class _Local(NamedTuple):
-    """The coefficients of some columns, centred, and the bias, as flat vectors."""
-
-    problem: Problem
-    point: Point
-    columns: Array
-    center: Array
-
-    @property
-    def unit(self) -> Array:
-        return self.problem.gap_unit(self.point.value)
-
-    @property
-    def rounding_misfit(self) -> Array:
-        return self.problem.eps**2 * self.unit
-
-    def pick(self, whole: Array) -> Array:
-        picked = jnp.concatenate([whole[self.columns], whole[-1:]])
-        return jnp.broadcast_to(picked, (len(picked), self.problem.width))
-
-    def centered(self, gradient: Array) -> Array:
-        return _flat(gradient - jnp.pad(self.center, (0, 1))[:, None] * gradient[-1:])
-
-    def uncentered(self, step: Array) -> Array:
-        step = step.reshape(self.problem.width, -1).T
-        return step.at[-1].add(-(self.center[:, None] * step[:-1]).sum(0))
-
-    def coefficients(self) -> Array:
-        picked = self.pick(self.point.coefficients)
-        return _flat(picked.at[-1].add((self.center[:, None] * picked[:-1]).sum(0)))
-
-    def strength(self, per_feature: Any) -> Array:
-        picked = jnp.pad(per_feature[self.columns], (0, 1))
-        return jnp.tile(picked, self.problem.width)
-
-    def loss_gradient(self) -> Array:
-        gradient = self.centered(self.pick(self.point.gradient))
-        return gradient - self.strength(self.problem.l2) * self.coefficients()
-
-    def model(self, loss_diagonal: Array) -> LassoModel:
-        problem, gradient = self.problem, self.centered(self.pick(self.point.gradient))
-        start, l1 = self.coefficients(), self.strength(problem.l1)
-        # Where the curvature has vanished, no coefficient may promise to gain more than there is.
-        least = jnp.maximum(jnp.abs(gradient) - l1, 0) ** 2 / (1e4 * self.unit)
-        least = jnp.maximum(least, jnp.finfo(problem.dtype).tiny ** 0.5)
-        diagonal = jnp.maximum(loss_diagonal + self.strength(problem.l2), least)
-        return LassoModel(start, gradient, l1, diagonal * _flat(self.pick(problem.movable)))
-
-    def proposal(
-        self, model: LassoModel, solution: Iterate, blank: Proposal, least: float, passes: Any
-    ) -> Proposal:
-        """`least` is the smallest eigenvalue that the scaled Hessian is trusted to have."""
-        problem, shape = self.problem, (self.problem.width, len(self.columns) + 1)
-        places = jnp.append(self.columns, problem.matrix.shape[1])
-        roots = jnp.sqrt(model.diagonal).reshape(shape).T
-        magnitude = roots + jnp.abs(jnp.pad(self.center, (0, 1)))[:, None] * roots[-1:]
-        rounding = 8 * problem.eps * jnp.sqrt(self.unit) * _flat(magnitude)
-        residual = solution.gradient - jnp.clip(model.violation(solution), -rounding, rounding)
-        free = (residual**2 * model.inverse).reshape(shape).T * self.pick(problem.free)
-        drift = ((problem.eps * magnitude * self.pick(self.point.coefficients)) ** 2).sum()
-
-        face = ((model.start + solution.step != 0) | (model.l1 == 0)) & (model.diagonal > 0)
-        flat_rows = (face & (self.strength(problem.l2) == 0)).reshape(shape).all(0).sum()
-        full_rank = face.sum() - flat_rows * problem.family.shift_invariant
-        floor = jnp.maximum(problem.eps**0.25 * magnitude, jnp.finfo(problem.dtype).tiny ** 0.2)
-        resolved = ((roots >= floor) | ~self.pick(problem.free)).all()
-        step = self.uncentered(solution.step)
-        direction = blank.direction.at[places].set(finite_or_zero(step))
-        logit_change, product = problem.logit_change(direction, self.columns)
-        return blank._replace(
-            direction=direction,
-            logit_change=logit_change,
-            residual=blank.residual.at[places].set(residual.reshape(shape).T),
-            bias_curvature=roots[-1] ** 2,
-            unexplained=free[:-1].sum() / least + 10 * free[-1].sum() + drift,
-            # A step that overflowed has been replaced by 0, and proves nothing.
-            is_fresh=jnp.isfinite(step).all(),
-            is_full_rank=resolved & (solution.face_rank >= full_rank),
-            passes=jnp.asarray(passes + product, problem.dtype),
-        )

@@ -43,7 +43,7 @@ BAD_ARGUMENTS = [
     ({"X": [[1, 2], [3]]}, "not a rectangular array"),
     ({"X": X[:0], "y": Y[:0]}, "X has no rows"),
     ({"X": X[:, :0]}, "X has no columns"),
-    ({"X": scipy.sparse.csr_array(X)}, "toarray"),
+    ({"X": scipy.sparse.coo_array(X[:, 0])}, "rows, features"),
     ({"X": (X * 1e30).astype(np.float32)}, "too large for float32"),
     ({"y": Y[:-1]}, r"X has 40 rows, but y has shape \(39,\)"),
     ({"y": changed(Y, 4, np.nan)}, "y is nan at row 4"),

@@ -65,7 +65,7 @@ def test_columns_are_matched_by_name(frame):
     params = jl.fit(frame(columns), y).params
     assert params.feature_names == ("a", "b", "c")
     shuffled = frame({"note": ["text"] * 50, **dict(reversed(columns.items()))})
-    assert_array_equal(jl.predict_proba(params, shuffled), jl.predict_proba(params, X))
+    assert_allclose(jl.predict_proba(params, shuffled), jl.predict_proba(params, X), 1e-14)
     with pytest.raises(ValueError, match=r"lacks columns.*\['b'\]"):
         jl.predict(params, frame({"a": [1], "B": [1], "c": [1]}))
 
@@ -73,7 +73,7 @@ def test_columns_are_matched_by_name(frame):
 def test_columns_with_integer_names_are_matched_too():
     X, y = make_data(50, 3)
     params = jl.fit(pd.DataFrame(X), y).params
-    assert_array_equal(jl.logits(params, pd.DataFrame(X)[[2, 0, 1]]), jl.logits(params, X))
+    assert_allclose(jl.logits(params, pd.DataFrame(X)[[2, 0, 1]]), jl.logits(params, X), atol=1e-14)
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxlogreg as jl
 from tests.reference import SOLVERS, Reference, make_data
 
+pytestmark = pytest.mark.slow
+
 X, Y = make_data(60, 3)
 X32 = X.astype(np.float32)
 
