@@ -14,7 +14,7 @@ run <- function() {
   }
   cv.glmnet(X, y, family = "binomial", lambda = l1, standardize = FALSE, thresh = thresh, foldid = folds)$glmnet.fit
 }
-invisible(glmnet(X[, 1:2], y, family = "binomial", nlambda = 2)) # One-off costs.
+invisible(glmnet(matrix(sin(1:80), 40), rep(0:1, 20), family = "binomial")) # One-off costs.
 began <- Sys.time()
 fit <- run()
 seconds <- as.numeric(Sys.time() - began, units = "secs")
