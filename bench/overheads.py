@@ -58,15 +58,34 @@ def compilations() -> int:
     return sum(name.endswith("backend_compile_duration") for name in events)
 
 
+def resident(field: str) -> int:
+    status = Path("/proc/self/status").read_text()
+    return 1024 * int(re.findall(rf"{field}:\s*(\d+)", status)[0])
+
+
+def sparse_gigabytes() -> float:
+    """The whole process's peak for a standardised fit of 1,000,000², with 50 million entries."""
+    from scipy.sparse import csr_array
+
+    import jaxlogreg as jl
+
+    rng, n = np.random.default_rng(0), 1_000_000
+    columns = rng.integers(n // 50, size=(n, 50), dtype=np.int32) + np.arange(
+        0, n, n // 50, dtype=np.int32
+    )
+    X = csr_array(
+        (rng.random(50 * n), columns.ravel(), np.arange(n + 1, dtype=np.int32) * 50), (n, n)
+    )
+    y = rng.logistic(size=n) < X @ rng.standard_normal(n)
+    assert jl.fit(X, y, l2=0.1, standardize=True).converged
+    return resident("VmHWM") / 1e9
+
+
 def copies_of_x(on_device: bool) -> float:
     """The rise in resident memory during a second fit of 500,000 × 200, over the size of X."""
     import jax
 
     import jaxlogreg as jl
-
-    def resident(field: str) -> int:
-        status = Path("/proc/self/status").read_text()
-        return 1024 * int(re.findall(rf"{field}:\s*(\d+)", status)[0])
 
     X, y = noise(500_000, 200)
     with jax.enable_x64(True):
@@ -109,6 +128,11 @@ def main() -> None:
             "1 + O(nK)",
         )
         show("Peak memory over X's size, JAX input", f"{fresh(copies_of_x, True):.2f}", "O(nK)")
+        show(
+            "Peak memory, sparse 1,000,000² with 50 million entries",
+            f"{fresh(sparse_gigabytes):.1f} GB",
+            "6 GB",
+        )
     show("Time of 2,000,000 rows over that of 200,000", f"{fresh(tenfold_rows):.1f}", "12")
 
 

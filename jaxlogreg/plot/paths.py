@@ -37,6 +37,7 @@ def path(
     lines = [ax.plot(strengths, weights[:, j], color=color)[0] for j, color in named]
     if lines:
         legend(ax, lines, [labels[j] for j in order[:top]], "upper left")
+        ax.get_legend().set_bbox_to_anchor((1, 1))
     ax.set_ylabel("Weight")
     return ax
 
