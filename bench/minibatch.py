@@ -74,8 +74,7 @@ def race(X: np.ndarray, y: np.ndarray, epochs: int) -> str:
         "The matrix products alone": products(X, y, epochs),
     }
     results = {name: run() for name, run in contenders.items()}
-    rounds = [[seconds_of(run) for run in contenders.values()] for _ in range(5)]
-    times = [median(column) / epochs for column in zip(*rounds, strict=True)]
+    times = [median(seconds_of(run) for _ in range(5)) / epochs for run in contenders.values()]
     rows = [["Method", "Time an epoch", "Over ours", "Final loss"]]
     for (name, result), seconds in zip(results.items(), times, strict=True):
         loss = f"{jl.loss(result, X, y):.4f}" if isinstance(result, jl.Params) else "-"

@@ -2,8 +2,9 @@
 
 import importlib
 from types import ModuleType
+from typing import TYPE_CHECKING
 
-from jaxlogreg import datasets, features, imbalance, metrics, plot
+from jaxlogreg import metrics
 from jaxlogreg.analysis.comparison import Comparison, Curve, compare
 from jaxlogreg.analysis.cross_validation import CrossValidation, cross_validate
 from jaxlogreg.analysis.paths import fit_path
@@ -34,6 +35,9 @@ from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.proximal_newton import ProximalNewton
 from jaxlogreg.solvers.solver import Solver
 from jaxlogreg.solvers.status import Status
+
+if TYPE_CHECKING:
+    from jaxlogreg import datasets, features, imbalance, plot
 
 __all__ = [
     "BFGS",
@@ -87,6 +91,7 @@ __all__ = [
 
 
 def __getattr__(name: str) -> ModuleType:
-    if name == "sklearn":  # Optional, and slow to import.
-        return importlib.import_module("jaxlogreg.sklearn")
+    # On first use, which keeps the import quick. scikit-learn is optional too.
+    if name in ("datasets", "features", "imbalance", "plot", "sklearn"):
+        return importlib.import_module(f"jaxlogreg.{name}")
     raise AttributeError(f"module 'jaxlogreg' has no attribute {name!r}")
