@@ -19,7 +19,7 @@ from jaxlogreg.metrics.probabilities import (
     calibration_of,
     log_loss_of,
 )
-from jaxlogreg.metrics.ranking import PrecisionRecallCurve, RocCurve, sweep
+from jaxlogreg.metrics.ranking import PrecisionRecallCurve, RocCurve, Sweep, sweep
 from jaxlogreg.metrics.sample import Sample
 from jaxlogreg.metrics.thresholds import Choice, FScoreCurve, best_of, f_score_curve
 from jaxlogreg.model.families import MULTILABEL
@@ -150,18 +150,17 @@ def report(
 
 
 def _ranking(sample: Sample) -> dict[str, Any]:
-    def areas(column: Sample) -> dict[str, Any]:
-        counts = sweep(column)
+    def areas(counts: Sweep) -> dict[str, Any]:
         return {"roc_auc": counts.roc_auc(), "average_precision": counts.average_precision()}
 
     if sample.answers.ndim == 2:
-        return {name: values.mean() for name, values in sample.each_column(areas).items()}
+        by_column = sample.each_column(lambda column: areas(sweep(column)))
+        return {name: values.mean() for name, values in by_column.items()}
     counts = sweep(sample)
     f_scores = f_score_curve(counts)
     xp, defined = namespace(counts.positives), counts.positives[-1] > 0
     return {
-        "roc_auc": counts.roc_auc(),
-        "average_precision": counts.average_precision(),
+        **areas(counts),
         "roc_curve": counts.roc_curve(),
         "precision_recall_curve": counts.precision_recall_curve(),
         "f_score_by_threshold": f_scores,

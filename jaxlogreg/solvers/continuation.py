@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlogreg.model.params import Params, from_coefficients
+from jaxlogreg.solvers.curvature import centered_gradient
 from jaxlogreg.solvers.driver import Driver, Outcome
 from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.status import Status
@@ -43,7 +44,7 @@ def largest_l1(problem: Problem, params: Params) -> Array:
     assert problem.l1 is not None
     gradient = problem.evaluate(params).gradient
     center = problem.center(problem.weights[:, None])
-    pulls = jnp.abs(gradient[:-1] - center[:, None] * gradient[-1:]).max(1)
+    pulls = jnp.abs(centered_gradient(gradient, center)[:-1]).max(1)
     factors = jnp.where((problem.l1 > 0) & problem.facts.varies, pulls / problem.l1, 0)
     return factors.max() * (1 + problem.eps**0.75)
 

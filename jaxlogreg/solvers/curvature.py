@@ -10,6 +10,11 @@ RIDGE = 8
 """What is added to the unit diagonal, in units of eps: just over its rounding error."""
 
 
+def centered_gradient(gradient: Array, center: Array) -> Array:
+    """The gradient as it would be on columns with this centre taken off."""
+    return gradient - jnp.pad(center, (0, 1))[:, None] * gradient[-1:]
+
+
 class Scaling(NamedTuple):
     """Local coordinates in which the columns are centred and the Hessian's diagonal is 1."""
 
@@ -19,7 +24,7 @@ class Scaling(NamedTuple):
     """(d + 1, K): 1/√diagonal, or 0 for a coefficient that must not move."""
 
     def to_local(self, gradient: Array) -> Array:
-        return self.scale * (gradient - jnp.pad(self.center, (0, 1))[:, None] * gradient[-1:])
+        return self.scale * centered_gradient(gradient, self.center)
 
     def from_local(self, step: Array) -> Array:
         step = self.scale * step

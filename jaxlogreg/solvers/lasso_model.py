@@ -47,6 +47,10 @@ class LassoModel(NamedTuple):
     def violation(self, now: Iterate) -> Array:
         return least_subgradient(now.gradient, self.start + now.step, self.l1)
 
+    def face(self, now: Iterate) -> Array:
+        """The coefficients that can move and are not held at zero."""
+        return ((self.start + now.step != 0) | (self.l1 == 0)) & (self.diagonal > 0)
+
     def misfit(self, now: Iterate) -> Array:
         return inner(self.violation(now) ** 2, self.inverse)
 
@@ -99,8 +103,7 @@ def _face_step(
 ) -> tuple[Iterate, Array]:
     """Along Newton's direction on the face, and whether some coefficient had to stop at zero."""
     place = model.start + now.step
-    face = ((place != 0) | (model.l1 == 0)) & (model.diagonal > 0)
-    direction, now = curvature.solve_face(model, now, face, goal)
+    direction, now = curvature.solve_face(model, now, model.face(now), goal)
     reach = jnp.where((place * direction < 0) & (model.l1 > 0), -place / direction, jnp.inf)
     # Up to the first zero the model is quadratic, and sure to fall.
     safe = jnp.minimum(reach.min(), 1)

@@ -5,10 +5,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlogreg.solvers.lasso_model import (
-    Iterate,
-    LassoModel,
-)
+from jaxlogreg.solvers.curvature import centered_gradient
+from jaxlogreg.solvers.lasso_model import Iterate, LassoModel
 from jaxlogreg.solvers.points import Point, finite_or_zero
 from jaxlogreg.solvers.problem import Problem
 
@@ -60,7 +58,7 @@ class Local(NamedTuple):
         return jnp.broadcast_to(picked, (len(picked), self.problem.width))
 
     def centered(self, gradient: Array) -> Array:
-        return flatten(gradient - jnp.pad(self.center, (0, 1))[:, None] * gradient[-1:])
+        return flatten(centered_gradient(gradient, self.center))
 
     def uncentered(self, step: Array) -> Array:
         step = step.reshape(self.problem.width, -1).T
@@ -100,7 +98,7 @@ class Local(NamedTuple):
         free = (residual**2 * model.inverse).reshape(shape).T * self.pick(problem.free)
         drift = ((problem.eps * magnitude * self.pick(self.point.coefficients)) ** 2).sum()
 
-        face = ((model.start + solution.step != 0) | (model.l1 == 0)) & (model.diagonal > 0)
+        face = model.face(solution)
         flat_rows = (face & (self.strength(problem.l2) == 0)).reshape(shape).all(0).sum()
         full_rank = face.sum() - flat_rows * problem.family.shift_invariant
         floor = jnp.maximum(problem.eps**0.25 * magnitude, jnp.finfo(problem.dtype).tiny ** 0.2)

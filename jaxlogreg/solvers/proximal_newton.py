@@ -11,6 +11,7 @@ from jax import Array
 from jaxlogreg.model.params import Params
 from jaxlogreg.solvers.certificates import Certificate, no_certificate
 from jaxlogreg.solvers.control import when
+from jaxlogreg.solvers.curvature import centered_gradient
 from jaxlogreg.solvers.l1_certificates import slope_certificate, step_certificate
 from jaxlogreg.solvers.line_search import line_search
 from jaxlogreg.solvers.local_model import Proposal
@@ -120,7 +121,7 @@ class ProximalNewton(Solver):
         trial = line_search(line, flat_enough=0.5, longest=1)
         point = line.move(trial)
 
-        gradient = _centered(point.gradient, state.center)
+        gradient = centered_gradient(point.gradient, state.center)
         certificate = slope_certificate(problem, point, gradient, proposal.bias_curvature)
         decrease = jnp.abs(problem.first_order_change(start, point.coefficients))
         near = decrease <= _NEAR * problem.gap_unit(point.value)
@@ -164,16 +165,12 @@ def _resurveyed(
     )
 
 
-def _centered(gradient: Array, center: Array) -> Array:
-    return gradient - jnp.pad(center, (0, 1))[:, None] * gradient[-1:]
-
-
 def _propose(problem: Problem, state: ProximalNewtonState) -> tuple[ProximalNewtonState, Proposal]:
     """Choose the rung, and ask it for a direction."""
     assert problem.l1 is not None
     point, rungs, varies = state.point, ladder(problem), problem.facts.varies
     held = ((point.coefficients[:-1] != 0).any(1) | (problem.l1 == 0)) & varies
-    pull = jnp.abs(_centered(point.gradient, state.center)[:-1]).max(1) / problem.l1
+    pull = jnp.abs(centered_gradient(point.gradient, state.center)[:-1]).max(1) / problem.l1
     priority = jnp.where(held, jnp.inf, jnp.where(varies, jnp.minimum(pull, 1e30), -1))
 
     count, entering = held.sum(), (~held & (priority > 1)).sum()
