@@ -1,13 +1,9 @@
 """Logistic regression as pure JAX functions."""
 
 import importlib
-from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from jaxlogreg import metrics
-from jaxlogreg.analysis.comparison import Comparison, Curve, compare
-from jaxlogreg.analysis.cross_validation import CrossValidation, cross_validate
-from jaxlogreg.analysis.paths import fit_path
 from jaxlogreg.fitting.fit import ConvergenceWarning, fit
 from jaxlogreg.fitting.objective import loss, objective, penalty
 from jaxlogreg.fitting.prediction import logits, predict, predict_proba
@@ -38,12 +34,21 @@ from jaxlogreg.solvers.status import Status
 
 if TYPE_CHECKING:
     from jaxlogreg import datasets, features, imbalance, plot
+    from jaxlogreg.analysis.bootstrap import Bootstrap, bootstrap
+    from jaxlogreg.analysis.comparison import Comparison, Curve, compare
+    from jaxlogreg.analysis.cross_validation import CrossValidation, cross_validate
+    from jaxlogreg.analysis.inference.estimates import Inference
+    from jaxlogreg.analysis.inference.firth import fit_firth
+    from jaxlogreg.analysis.inference.infer import InferenceWarning, infer
+    from jaxlogreg.analysis.leave_one_out import LeaveOneOut, leave_one_out
+    from jaxlogreg.analysis.paths import fit_path
 
 __all__ = [
     "BFGS",
     "FISTA",
     "LBFGS",
     "Auto",
+    "Bootstrap",
     "Comparison",
     "ConvergenceWarning",
     "CrossValidation",
@@ -52,6 +57,9 @@ __all__ = [
     "Family",
     "GradientDescent",
     "History",
+    "Inference",
+    "InferenceWarning",
+    "LeaveOneOut",
     "Matrix",
     "Newton",
     "NewtonCG",
@@ -65,14 +73,18 @@ __all__ = [
     "Solver",
     "Sparse",
     "Status",
+    "bootstrap",
     "compare",
     "cross_validate",
     "datasets",
     "features",
     "fit",
+    "fit_firth",
     "fit_path",
     "imbalance",
+    "infer",
     "init_params",
+    "leave_one_out",
     "line_search",
     "load",
     "logits",
@@ -90,8 +102,28 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> ModuleType:
-    # On first use, which keeps the import quick. scikit-learn is optional too.
-    if name in ("datasets", "features", "imbalance", "plot", "sklearn"):
+# These load on first use, which keeps the import quick. scikit-learn is optional too.
+_MODULES = "datasets", "features", "imbalance", "plot", "sklearn"
+_ANALYSES = {
+    "bootstrap": ("Bootstrap", "bootstrap"),
+    "comparison": ("Comparison", "Curve", "compare"),
+    "cross_validation": ("CrossValidation", "cross_validate"),
+    "inference.estimates": ("Inference",),
+    "inference.firth": ("fit_firth",),
+    "inference.infer": ("InferenceWarning", "infer"),
+    "leave_one_out": ("LeaveOneOut", "leave_one_out"),
+    "paths": ("fit_path",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
         return importlib.import_module(f"jaxlogreg.{name}")
+    for module, names in _ANALYSES.items():
+        if name in names:
+            return getattr(importlib.import_module(f"jaxlogreg.analysis.{module}"), name)
     raise AttributeError(f"module 'jaxlogreg' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -8,7 +8,16 @@ from numpy.testing import assert_allclose
 from sklearn.datasets import load_digits
 
 import jaxlogreg as jl
-from bench import accelerator, conditioning, evaluation, minibatch, peers, report, workloads
+from bench import (
+    accelerator,
+    conditioning,
+    evaluation,
+    minibatch,
+    peers,
+    report,
+    studies,
+    workloads,
+)
 from bench.objectives import Task
 from tests.reference import Reference, make_data
 
@@ -131,6 +140,10 @@ def test_minibatch_contenders_reach_the_same_loss():
     losses = [float(line.split("|")[-2]) for line in table.splitlines()[2:5]]
     assert losses == pytest.approx([losses[0]] * 3, abs=0.002)
     assert losses[0] < np.log(10) - 0.05
+
+
+def test_studies_at_a_small_size():
+    assert len(studies.table(0.002, None).splitlines()) == 6
 
 
 def test_accelerator_table_at_a_small_size():

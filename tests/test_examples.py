@@ -120,9 +120,34 @@ def test_mammography(run, data_file):
         assert corrected.probabilities.mean() == pytest.approx(share, rel=0.3)
 
 
+@pytest.mark.slow
+def test_tuned_penalties(run):
+    found = run("tune_penalties")
+    assert found["after"] < found["before"] - 0.03
+    assert found["useless"] > 10 * found["useful"]
+
+
+@pytest.mark.slow
+def test_flipped_labels(run):
+    found = run("flipped_labels")
+    assert found["flipped"][found["suspects"]].sum() >= 30
+    assert found["after"] < found["before"]
+
+
+def test_formula(run, data_file):
+    path = data_file("ucla-admissions/binary.csv")
+    inference = run("formula_inference", path, "admit ~ gre + gpa + C(rank)")["inference"]
+    table = inference.to_frame().set_index("term")
+    assert list(table.index[:2]) == ["Intercept", "gre"]
+    assert_allclose(table.loc["Intercept", ["estimate", "std_error"]], [-3.989979, 1.139951], 1e-4)
+    assert_allclose(table.loc["C(rank)[T.4]", "std_error"], 0.417832, 1e-4)
+    assert_allclose([inference.deviance, inference.null_deviance], [458.517, 499.977], 1e-5)
+
+
 @pytest.mark.parametrize(
     "name",
     [
+        "formula_inference",
         "mnist_sgd",
         "titanic_sgd",
         "emotions_multilabel",

@@ -19,7 +19,7 @@ class Fold(NamedTuple):
 def make_folds(folds: Any, strata: np.ndarray, groups: Any, key: Any, X: Any, y: Any) -> list[Fold]:
     """`strata` numbers the rows' classes from 0."""
     n, key = len(strata), jax.random.key(0) if key is None else key
-    members = None if groups is None else _numbered("groups", groups, n)
+    members = None if groups is None else numbered("groups", groups, n)
     if isinstance(folds, int | np.integer):
         require_count("folds", folds, at_least=2)
         units = n if members is None else int(members.max()) + 1
@@ -37,7 +37,7 @@ def make_folds(folds: Any, strata: np.ndarray, groups: Any, key: Any, X: Any, y:
     if len(folds) and isinstance(next(iter(folds)), tuple | list):
         given = [Fold(*(_row_numbers(rows, n) for rows in pair)) for pair in folds]
     else:
-        given = _from_numbers(_numbered("folds", folds, n))
+        given = _from_numbers(numbered("folds", folds, n))
     for k, fold in enumerate(given):
         train, test = (rows if members is None else members[rows] for rows in fold)
         shared = np.intersect1d(train, test)
@@ -78,7 +78,7 @@ def _from_numbers(numbers: np.ndarray) -> list[Fold]:
     ]
 
 
-def _numbered(name: str, labels: Any, n: int) -> np.ndarray:
+def numbered(name: str, labels: Any, n: int) -> np.ndarray:
     labels = as_labels(labels, name)
     require_rows(name, labels, n)
     if labels.size != n:

@@ -1,6 +1,7 @@
 """`fit_path`."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from math import prod
 from typing import Any, NamedTuple
 
@@ -9,18 +10,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxlogreg.fitting.checks import Checks, as_numbers, namespace
+from jaxlogreg.fitting.derivatives import without_derivative
 from jaxlogreg.fitting.fit import report_status
 from jaxlogreg.fitting.precision import has_jax_array, precision
-from jaxlogreg.fitting.problem import Model, build_problem, read_strength
+from jaxlogreg.fitting.problem import Model, build_problem, read_settings, read_strength
 from jaxlogreg.fitting.progress import Bar
 from jaxlogreg.fitting.reading import read_features
 from jaxlogreg.fitting.result import Path
+from jaxlogreg.fitting.sealed import in_precision
 from jaxlogreg.fitting.solve import (
-    in_callers_trace,
     read_max_steps,
     read_tol,
     require_suitable,
-    run_traced,
     solve,
 )
 from jaxlogreg.matrices.host import release_uploads
@@ -28,6 +29,7 @@ from jaxlogreg.model.families import BUILT_IN
 from jaxlogreg.model.limits import require_count, require_memory
 from jaxlogreg.model.params import Params, from_coefficients
 from jaxlogreg.solvers.auto import Auto
+from jaxlogreg.solvers.batches import group_size, in_groups
 from jaxlogreg.solvers.continuation import Strengths, follow, largest_l1, null_params, set_out
 from jaxlogreg.solvers.control import is_traced, on_host
 from jaxlogreg.solvers.driver import Driver, Outcome
@@ -35,6 +37,7 @@ from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.screening import Screen
 from jaxlogreg.solvers.status import Status
 from jaxlogreg.solvers.stopping import Rule
+from jaxlogreg.solvers.tracing import is_traced_call
 
 # Fits in one compiled call. Between calls Python shows progress and sees Ctrl-C.
 _STRETCH = 20
@@ -89,7 +92,9 @@ def fit_path(
         raise ValueError(
             "penalty_factor is 0 for every feature, so all the fits would be the same."
         )
-    with precision(features.dtype):
+    traced = is_traced_call(X, y, l1, l2, penalty_factor, solver, tol, list(model.values()))
+
+    def run() -> Path:
         problem, describe = build_problem(X, features, y, factor, factor, Model(**model))
         problem = replace(problem, weights=checks.poisoned(problem.weights))
         require_suitable(solver, replace(problem, l1=None) if grid.is_smooth else problem)
@@ -105,25 +110,41 @@ def fit_path(
         values = Strengths(*(value.astype(features.dtype) for value in grid.values))
         null_is_known = model.get("offset") is None and problem.family in BUILT_IN
         plan = _Plan(*grid[1:], null_is_known and not is_traced(factor) and bool(factor.all()))
-        if is_traced(driver, values) or in_callers_trace():
-            strengths, outcomes = run_traced(plan, driver, values)
+        if traced:
+            strengths, outcomes = _run_traced(plan, driver, values)
         else:
             strengths, outcomes = plan.on_host(driver, values, progress)
-        del problem, driver
-        release_uploads(n * d)
         coefficients = outcomes.coefficients
         coefficients = coefficients[:, :, 0] if coefficients.shape[2] == 1 else coefficients
         params = describe(Params(coefficients[:, :-1], coefficients[:, -1]))
         (status, steps), (objective, gap, passes) = outcomes.counts.T, outcomes.measures.T
-        path = Path(params, status, steps, objective, gap, passes, None, *strengths)
-        if is_traced(path):
-            features.require_finite()
-            return path
-        for status in np.unique(path.status):
-            first, *others = np.flatnonzero(path.status == status)
-            where = f"At point {first} of the path{f', and {len(others)} more' * bool(others)}: "
-            report_status(Status(status), path.steps[first], features, tol, where)
+        unit = read_settings(penalty_factor, penalty_factor, features, Model(**model))
+        each = [s[:, None] * unit.l1[None] if unit.l1.ndim else s * unit.l1 for s in strengths]
+        total = unit.total_weight + 0 * each[0].reshape(size, -1)[:, 0]
+        settings = replace(unit, l1=each[0], l2=each[1], total_weight=total)
+        return Path(
+            params, status, steps, objective, gap, passes, None, *strengths, settings=settings
+        )
+
+    path = in_precision(features.dtype, traced, run)
+    release_uploads(n * d)
+    if traced:
+        features.require_finite()
+        return path
+    for status in np.unique(path.status):
+        first, *others = np.flatnonzero(path.status == status)
+        where = f"At point {first} of the path{f', and {len(others)} more' * bool(others)}: "
+        report_status(Status(status), path.steps[first], features, tol, where)
+    with precision(features.dtype):
         return jax.device_put(path) if has_jax_array(X, y, l1, l2, *model.values()) else path
+
+
+@partial(jax.jit, static_argnums=0)
+def _run_traced(plan: "_Plan", driver: Driver, values: Strengths) -> tuple[Strengths, Outcome]:
+    advice = "A path cannot be differentiated. Use jax.vmap of fit over the penalties."
+    return in_groups(
+        group_size(driver.problem), plan, *without_derivative(advice, (driver, values))
+    )
 
 
 class _Grid(NamedTuple):

@@ -10,14 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 from narwhals.dependencies import get_pandas
 
-from jaxlogreg.fitting.result import History, Path, Result
+from jaxlogreg.fitting.result import History, Path, Result, Settings
 from jaxlogreg.model.families import BUILT_IN
 from jaxlogreg.model.params import Classes, Params
 from jaxlogreg.solvers.status import Status
 
 OWN_FAMILY = "custom"
 
-_RECORDS = {kind.__name__: kind for kind in (Result, Path, Params, History)}
+_RECORDS = {kind.__name__: kind for kind in (Result, Path, Params, History, Settings)}
 _TIMES: dict[str, Any] = {"date": datetime.date, "datetime": datetime.datetime}
 
 

@@ -12,17 +12,17 @@ import numpy as np
 from jaxlogreg.fitting.features import Features
 from jaxlogreg.fitting.labels import MonitoredClasses
 from jaxlogreg.fitting.precision import has_jax_array, precision
-from jaxlogreg.fitting.problem import Description, Model, build_problem
+from jaxlogreg.fitting.problem import Description, Model, build_problem, read_settings
 from jaxlogreg.fitting.reading import read_features, require_same_targets
 from jaxlogreg.fitting.result import Result
-from jaxlogreg.fitting.solve import in_callers_trace, solve
-from jaxlogreg.fitting.sparse_features import SparseFeatures
+from jaxlogreg.fitting.sealed import in_precision
+from jaxlogreg.fitting.solve import solve
 from jaxlogreg.matrices.host import release_uploads
 from jaxlogreg.model.families import FamilyLike
 from jaxlogreg.model.params import Params
 from jaxlogreg.solvers.auto import Auto
-from jaxlogreg.solvers.control import is_traced
 from jaxlogreg.solvers.status import Status
+from jaxlogreg.solvers.tracing import is_traced_call
 
 
 class ConvergenceWarning(UserWarning):
@@ -36,7 +36,7 @@ _ADVICE = {
     ),
     Status.SEPARATED: (
         "The classes are separated, so no optimum exists and some weights grow without bound. "
-        "Pass l2 > 0, or drop the columns that separate them."
+        "Use fit_firth, pass l2 > 0, or drop the columns that separate them, which infer names."
     ),
     Status.STALLED: (
         "Rounding stopped the fit after {steps} steps, before it could prove a gap below tol. "
@@ -71,8 +71,8 @@ def fit(
 ) -> Result:
     """Minimise F(w, b) = Σ sᵢ·loss(xᵢ·w + b + offsetᵢ, yᵢ) / Σ sᵢ + Σ l1ⱼ·|wⱼ| + ½ Σ l2ⱼ·wⱼ².
 
-    It works under `jit` and `vmap`. There, bad values give the status `INVALID_INPUT`, and
-    nothing warns.
+    It works under `jit`, `vmap` and `grad`. There, bad values give the status `INVALID_INPUT`, and
+    nothing warns. Its derivative is that of the optimum, and NaN if the fit did not converge.
 
     Args:
         X: (n, d), an array, nested lists, a data frame or a sparse matrix. Its type sets the
@@ -116,10 +116,11 @@ def fit(
         fit_intercept,
         standardize,
     )
-    with precision(features.dtype):
-        # A start, a monitor and a trace all speak of every column.
-        is_plain = init is None and monitor is None and isinstance(features, SparseFeatures)
-        may_narrow = is_plain and not (is_traced(tol, solver) or in_callers_trace())
+    traced = is_traced_call(X, y, l1, l2, model, solver, tol, init)
+    # A start, a monitor and a trace all speak of every column.
+    may_narrow = init is None and monitor is None and not traced
+
+    def run() -> Result:
         problem, describe = build_problem(X, features, y, l1, l2, model, may_narrow)
         result = solve(
             problem,
@@ -131,16 +132,24 @@ def fit(
             monitor=None if monitor is None else _Monitor(monitor, describe),
             progress=progress,
         )
-        del problem
-        release_uploads(prod(features.shape))
-        result = replace(result, params=describe(result.params))
-        if not isinstance(result.status, Status):
-            features.require_finite()
-            return result
-        report_status(result.status, result.steps, features, tol)
-        if has_jax_array(X, y, l1, l2, sample_weight, class_weight, offset, init):
-            return replace(jax.device_put(result), status=result.status, steps=result.steps)
+        settings = read_settings(l1, l2, features, model)
+        return replace(result, params=describe(result.params), settings=settings)
+
+    result = in_precision(features.dtype, traced, run)
+    release_uploads(prod(features.shape))
+    if traced:
+        features.require_finite()
         return result
+    report_status(result.status, result.steps, features, tol)
+    return placed(result, has_jax_array(X, y, l1, l2, sample_weight, class_weight, offset, init))
+
+
+def placed(result: Result, as_jax: bool) -> Result:
+    """With JAX arrays if the caller gave one."""
+    if not as_jax:
+        return result
+    with precision(result.objective.dtype):
+        return replace(jax.device_put(result), status=result.status, steps=result.steps)
 
 
 @dataclass(frozen=True)

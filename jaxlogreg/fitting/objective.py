@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -18,7 +17,7 @@ from jaxlogreg.fitting.targets import read_targets
 from jaxlogreg.fitting.weights import weigh_rows
 from jaxlogreg.model.families import CLASSIFIERS, Family
 from jaxlogreg.model.params import Params, family_of, to_coefficients
-from jaxlogreg.model.penalties import elastic_net
+from jaxlogreg.model.penalties import elastic_net, standardized
 from jaxlogreg.solvers.control import is_traced
 
 
@@ -108,9 +107,5 @@ def _objective(
         logits, loss_targets(rows.targets, family, logits.shape[1], logits.dtype)
     )
     if standardize:
-        _, variances = rows.matrix.column_moments(rows.weights)
-        l1, l2 = (
-            l1 * jnp.sqrt(jnp.where(variances > 0, variances, 1)) * (variances > 0),
-            l2 * variances,
-        )
+        l1, l2 = standardized(l1, l2, rows.matrix.column_moments(rows.weights)[1])
     return (rows.weights * losses).sum() + elastic_net(coefficients[:-1], l1, l2)

@@ -12,14 +12,15 @@ from jaxlogreg.fitting.checks import Checks, as_numbers, require_same_index
 from jaxlogreg.fitting.features import Features
 from jaxlogreg.fitting.precision import precision
 from jaxlogreg.fitting.reading import column_names, read_features
+from jaxlogreg.fitting.result import Settings
 from jaxlogreg.fitting.rows import Rows, gather_rows, loss_targets
-from jaxlogreg.fitting.sealed import sealed
 from jaxlogreg.fitting.sparse_features import SparseFeatures
 from jaxlogreg.fitting.targets import Targets, read_targets
 from jaxlogreg.fitting.weights import require_every_class, weigh_rows
 from jaxlogreg.model.families import BUILT_IN, SOFTMAX, FamilyLike, as_family
 from jaxlogreg.model.limits import require_memory
 from jaxlogreg.model.params import Params
+from jaxlogreg.model.penalties import standardized
 from jaxlogreg.solvers.control import is_traced
 from jaxlogreg.solvers.problem import Problem
 
@@ -169,11 +170,26 @@ def build_problem(
 
 @jax.jit
 def _standardized(rows: Rows, l1: Array | None, l2: Array) -> tuple[Array | None, Array]:
-    def scaled(rows: Rows, l1: Array | None, l2: Array) -> tuple[Array | None, Array]:
-        _, variances = rows.matrix.column_moments(rows.weights)
-        return None if l1 is None else l1 * variances**0.5, l2 * variances
+    _, variances = rows.matrix.column_moments(rows.weights)
+    return standardized(l1, l2, variances)
 
-    return sealed(rows.matrix.dtype, scaled, rows, l1, l2)
+
+def read_settings(l1: Any, l2: Any, features: Features, model: Model) -> Settings:
+    """Of penalties that `build_problem` has accepted."""
+
+    def as_given(value: Any) -> Any:
+        if type(value) is float:
+            return features.dtype.type(value)
+        strength = read_strength("", value, features.shape[1], features.names, Checks())
+        return (strength if as_numbers("", value).ndim else strength[0]).astype(features.dtype)
+
+    total = np.float64(features.shape[0])
+    if model.sample_weight is not None:
+        weights = as_numbers("", model.sample_weight)
+        with np.errstate(over="ignore"):
+            total = weights.sum(dtype=features.dtype if is_traced(weights) else float)
+    flags = bool(model.fit_intercept), bool(model.standardize)
+    return Settings(as_given(l1), as_given(l2), total, *flags)
 
 
 def read_strength(name: str, value: Any, d: int, names: tuple | None, checks: Checks) -> Any:

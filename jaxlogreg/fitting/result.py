@@ -1,6 +1,6 @@
 """What a fit returns."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import jax
@@ -37,6 +37,25 @@ class History:
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
+class Settings:
+    """What defined a fit's objective beside its rows, so that `infer` need not be told again.
+
+    Attributes:
+        l1, l2: as given, one number or one per feature.
+        total_weight: of `sample_weight`, or else the number of rows.
+        firth: whether `fit_firth` made the fit.
+    """
+
+    l1: Any
+    l2: Any
+    total_weight: Any
+    fit_intercept: bool = field(default=True, metadata={"static": True})
+    standardize: bool = field(default=False, metadata={"static": True})
+    firth: bool = field(default=False, metadata={"static": True})
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
 class Result:
     """An immutable pytree.
 
@@ -44,6 +63,7 @@ class Result:
         gap: a bound on the relative gap to the optimum, or infinity if none was proved.
         passes: the solver's passes over X, without the stopping test's.
         history: None if `history=False`.
+        settings: None from `solve`, and from a file of format version 1.
     """
 
     params: Params
@@ -53,6 +73,7 @@ class Result:
     gap: Any
     passes: Any
     history: History | None
+    settings: Settings | None = field(default=None, kw_only=True)
 
     @property
     def converged(self) -> Any:
@@ -98,9 +119,7 @@ class Path(Result):
         return len(self.l1)
 
     def __getitem__(self, index: Any) -> Result:
-        fits = Result(
-            self.params, self.status, self.steps, self.objective, self.gap, self.passes, None
-        )
+        fits = Result(**{part.name: getattr(self, part.name) for part in fields(Result)})
         if isinstance(index, slice):
             return jax.tree.map(lambda stack: stack[index], self)
         if isinstance(index, int) and not -len(self) <= index < len(self):

@@ -56,8 +56,8 @@ def gather_rows(
     offset = read_offset(offset, n, targets.width, checks)
     length = row_length(features, targets.values, weights, offset)
     if is_traced(weights):
-        weights = weights.astype(dtype)
-        weights /= weights.sum()  # Again, since they may have been in a narrower type.
+        widened = weights.astype(dtype)
+        weights = widened if weights.dtype == dtype else widened / widened.sum()
     else:
         read = (lambda _: 1 / n) if weights is None else weights.__getitem__
         weights = upload(read, (n,), dtype, length, padding=0)

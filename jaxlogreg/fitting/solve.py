@@ -2,27 +2,28 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from jaxlogreg.fitting.checks import Checks, as_numbers
-from jaxlogreg.fitting.precision import precision, settled
+from jaxlogreg.fitting.derivatives import Fitted, with_derivative
 from jaxlogreg.fitting.progress import RING, run_from_host
 from jaxlogreg.fitting.result import History, Result
-from jaxlogreg.fitting.sealed import sealed
+from jaxlogreg.fitting.sealed import in_precision
 from jaxlogreg.model.limits import require_count
 from jaxlogreg.model.params import Params, from_coefficients
 from jaxlogreg.solvers.auto import Auto
-from jaxlogreg.solvers.control import is_traced
-from jaxlogreg.solvers.driver import Driver, Log, Outcome
+from jaxlogreg.solvers.batches import group_size, in_groups
+from jaxlogreg.solvers.driver import Driver, Log
 from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.solver import Solver
 from jaxlogreg.solvers.status import Status
 from jaxlogreg.solvers.stopping import Rule
+from jaxlogreg.solvers.tracing import is_traced_call
 
 DEFAULT_TOL = {np.dtype(np.float32): 1e-5, np.dtype(np.float64): 1e-10}
 
@@ -49,17 +50,17 @@ def solve(
         raise ValueError("monitor is recorded in the history, so it needs history=True.")
     max_steps = read_max_steps(solver, max_steps)
     require_suitable(solver, problem)
-    with precision(problem.dtype):
+    traced = is_traced_call(problem, solver, tol, init)
+
+    def run() -> Result:
         rule = Rule(read_tol(tol, problem.dtype), np.int32(max_steps))  # type: ignore[arg-type]
-        init = read_init(problem, init)
+        start = read_init(problem, init)
         driver = Driver(problem, Driver.box(solver), rule, monitor, RING if history else 0)
-        if is_traced(problem, solver, rule, init) or in_callers_trace():
-            outcome, log = run_traced(
-                _run_to_the_end, replace(driver, capacity=(max_steps + 1) * history), init
-            )
+        if traced:
+            outcome, log = _run_traced(replace(driver, capacity=(max_steps + 1) * history), start)
             status, steps = outcome.counts
         else:
-            outcome, log = run_from_host(driver, init, progress)
+            outcome, log = run_from_host(driver, start, progress)
             code, steps = outcome.counts.tolist()
             status = Status(code)
         params = from_coefficients(outcome.coefficients)
@@ -67,6 +68,8 @@ def solve(
         return Result(
             params, status, steps, objective, gap, passes, None if log is None else _history(log)
         )
+
+    return in_precision(problem.dtype, traced, run)
 
 
 def _history(log: Log) -> History:
@@ -122,38 +125,16 @@ def read_init(problem: Problem, init: Params | None) -> Params | None:
     )
 
 
-def in_callers_trace() -> bool:
-    """Inside `jit`, even concrete arguments give tracers."""
-    return is_traced(_pass_on(np.False_))
+@jax.jit
+def _run_traced(driver: Driver, init: Params | None) -> Fitted:
+    size = group_size(driver.problem)
+    fitted = in_groups(size, _run_to_the_end, *lax.stop_gradient((driver, init)))
+    return with_derivative(driver, init, fitted)
 
 
-_pass_on = jax.jit(lambda value: value)
-
-
-def run_traced(run: Callable, driver: Driver, argument: Any) -> Any:
-    """`run(driver, argument)` as one compiled call, in the problem's precision."""
-    boxed = jax.tree.map(settled, driver.boxed_solver)
-    return _run_sealed(run, replace(driver, boxed_solver=boxed), argument)
-
-
-@partial(jax.custom_jvp, nondiff_argnums=(0,))
-@partial(jax.jit, static_argnums=0)
-def _run_sealed(run: Callable, driver: Driver, argument: Any) -> Any:
-    return sealed(driver.problem.dtype, run, driver, argument)
-
-
-def _run_to_the_end(driver: Driver, init: Params | None) -> tuple[Outcome, Log | None]:
+def _run_to_the_end(driver: Driver, init: Params | None) -> Fitted:
     driver = driver.summarized()
-
     run = driver.finish(driver.start(init))
     invalid = run.watch.status == Status.INVALID_INPUT
     log = jax.tree.map(lambda ring: jnp.where(invalid, jnp.nan, ring), run.log)
     return driver.outcome(run.watch, run.step, run.point), log
-
-
-@_run_sealed.defjvp
-def _refuse_derivative(run: Callable, primals: tuple, tangents: tuple) -> Any:
-    # Differentiating the iterations would give a plausible number that is not the optimum's.
-    raise NotImplementedError(
-        "A fit cannot be differentiated. Wrap its arguments in jax.lax.stop_gradient."
-    )

@@ -18,7 +18,7 @@ from jaxlogreg.fitting.result import Result, params_of
 from jaxlogreg.model.families import FamilyLike
 from jaxlogreg.model.params import Params
 
-FORMAT, VERSION = "jaxlogreg", 1
+FORMAT, VERSION = "jaxlogreg", 2
 
 # What zipfile, NumPy, json and `decode` raise on bytes that `save` did not write.
 _DAMAGE = (

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+import jax.numpy as jnp
 import numpy as np
 from narwhals.dependencies import is_pandas_series
 
@@ -29,6 +30,16 @@ def read_sample_weight(sample_weight: Any, n: int, checks: Checks, of: str = "X"
     if isinstance(weights, np.ndarray):
         return weights.astype(np.float64, copy=False)
     return weights if weights.dtype == np.float64 else weights.astype(np.float32)
+
+
+def are_frequencies(weights: np.ndarray, stated: bool | None) -> bool:
+    """Whether each weight counts observations. Unless that is stated, whole numbers do."""
+    if stated is None and (weights % 1).any():
+        raise ValueError(
+            "sample_weight holds fractions. Pass frequency_weights=False if they are sampling "
+            "weights, whose scale means nothing, or True if their sum counts the observations."
+        )
+    return stated is None or bool(stated)
 
 
 def weigh_rows(
@@ -124,6 +135,10 @@ def class_totals(targets: Targets, weights: Any) -> Any:
         return np.array([len(targets.values) - positives, positives])
     if namespace(targets.values, weights) is np:
         return np.bincount(targets.values, weights, minlength=count)
+    if count == 2:  # A last axis so short is slow.
+        return jnp.stack(
+            [((targets.values == k) * (1 if weights is None else weights)).sum() for k in (0, 1)]
+        )
     return _total(targets.values[:, None] == np.arange(count, dtype=np.int32)[None], weights)
 
 

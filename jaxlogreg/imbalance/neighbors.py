@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlogreg.fitting.precision import precision
-from jaxlogreg.matrices.dense import exact_einsum
 from jaxlogreg.matrices.host import padded_length, upload
+from jaxlogreg.matrices.products import exact_einsum
 from jaxlogreg.solvers.control import is_traced, on_host
 
 # With more columns a tree visits most rows anyway, and matrix products are faster.

@@ -11,20 +11,10 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlogreg.matrices.matrix import Matrix
+from jaxlogreg.matrices.products import exact_einsum, gram
 
 # Work that needs a changed X goes block by block, so that no second X is ever formed.
 _BLOCK_ELEMENTS = 2**20
-
-
-def exact_einsum(subscripts: str, a: Array, b: Array) -> Array:
-    """A product in the full precision of its type."""
-    plain = partial(jnp.einsum, subscripts)
-    if a.dtype == np.float64:
-        return plain(a, b)
-    # GPUs and TPUs round float32 factors to fewer bits unless told not to. CPUs do not, and
-    # telling them makes a matrix-vector product three times slower.
-    highest = partial(plain, precision=lax.Precision.HIGHEST)
-    return lax.platform_dependent(a, b, cpu=plain, default=highest)
 
 
 @jax.tree_util.register_dataclass
@@ -101,13 +91,9 @@ class Dense(Matrix):
         return lax.fori_loop(0, -(-n // size), fill, jnp.zeros(n, self.dtype))
 
     def gram(self, row_weights: Array, center: Array) -> Array:
-        def products(block: Array, weights: Array) -> Array:
-            rows = jnp.pad(block - center[None], ((0, 0), (0, 1)), constant_values=1)
-            return exact_einsum("ni,nkj->ikj", rows, weights[:, :, None] * rows[:, None, :])
-
         # With fewer rows, adding up the blocks would cost as much as multiplying them.
         size = self._block_rows(copies=row_weights.shape[1], at_least=2048)
-        return self._fold_blocks(products, row_weights, size)
+        return self._fold_blocks(partial(gram, center), row_weights, size)
 
     def kernel(self, column_weights: Array, center: Array) -> Array:
         n, d = self.shape

@@ -154,7 +154,18 @@ class Sparse(Matrix):
         return lax.fori_loop(0, -(-n // size), add, zeros)
 
     def kernel(self, column_weights: Array, center: Array) -> Array:
-        return self.dense().kernel(column_weights, center)
+        n, d = self.shape
+        if n * d <= max(self.cells, 2**23):
+            return self.dense().kernel(column_weights, center)
+        size = min(n, max(8, 2**21 // d))
+
+        def fill(index: Array, kernel: Array) -> Array:
+            rows = block_at(index, size, n)[0] + jnp.arange(size, dtype=jnp.int32)
+            block = (self._view(rows).dense().values - center[None]) * column_weights[None]
+            products = self.times(block.T).T - (block * center[None]).sum(1, keepdims=True)
+            return lax.dynamic_update_slice_in_dim(kernel, products, rows[0], 0)
+
+        return lax.fori_loop(0, -(-n // size), fill, jnp.zeros((n, n), self.dtype))
 
     def constant_columns(self, among: Array) -> tuple[Array, Array]:
         row = self._view(lax.argmax(among, 0, np.int32)[None]).dense().values[0]

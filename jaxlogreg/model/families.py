@@ -50,6 +50,10 @@ class Family:
         vectors = jnp.broadcast_to(vectors, logits.shape)
         return jax.jvp(lambda z: self.gradients(z, targets), (logits,), (vectors,))[1]
 
+    def hessians(self, logits: Array, targets: Array) -> Array:
+        """Each row's Hessian, (n, K, K). For a block of rows, if K is large."""
+        return jax.vmap(jax.hessian(self._row_loss))(logits, targets)
+
     def curvatures(self, logits: Array, targets: Array) -> Array:
         """The diagonal of each row's Hessian, (n, K)."""
         width = logits.shape[1]

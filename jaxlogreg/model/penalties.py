@@ -1,5 +1,7 @@
 """The elastic-net penalty."""
 
+from typing import Any
+
 import jax.numpy as jnp
 from jax import Array
 
@@ -13,6 +15,13 @@ def elastic_net(weights: Array, l1: Array, l2: Array) -> Array:
     """Σ l1ⱼ·|wⱼ| + ½ Σ l2ⱼ·wⱼ²."""
     # Written with the sign so that the gradient at 0 is 0, the smallest subgradient.
     return (l1[:, None] * jnp.sign(weights) * weights).sum() + half_squares(weights, l2)
+
+
+def standardized(l1: Any, l2: Array, variances: Array) -> tuple[Any, Array]:
+    """The strengths that penalise each weight times its column's standard deviation."""
+    # The root of a constant column's 0 would have an infinite derivative.
+    deviations = jnp.sqrt(jnp.where(variances > 0, variances, 1)) * (variances > 0)
+    return None if l1 is None else l1 * deviations, l2 * variances
 
 
 def soft_threshold(values: Array, threshold: Array) -> Array:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlogreg.matrices.dense import exact_einsum
+from jaxlogreg.matrices.products import exact_einsum
 from jaxlogreg.model.limits import require_memory
 from jaxlogreg.model.params import Params
 from jaxlogreg.solvers.control import when

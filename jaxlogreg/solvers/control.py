@@ -1,9 +1,11 @@
 """Control flow that works on concrete values and on tracers alike."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 from jax import lax
 
 T = TypeVar("T")
@@ -22,9 +24,38 @@ def when(condition: Any, update: Callable[[T], T], value: T) -> T:
     """
     if not is_traced(condition):
         return update(value) if condition else value
-    return lax.while_loop(
-        lambda carry: carry[0], lambda carry: (False, update(carry[1])), (condition, value)
-    )[1]
+
+    def turn(carry: tuple) -> tuple:
+        return False, _where_wanted(condition, update(carry[1]), carry[1])
+
+    # With a flag for each member, XLA would not see the single turn, and hoist work out of it.
+    return lax.while_loop(lambda carry: carry[0], turn, (_for_any(condition), value))[1]
+
+
+@jax.custom_batching.custom_vmap
+def _for_any(condition: Any) -> Any:
+    return condition
+
+
+@_for_any.def_vmap
+def _for_any_member(count: int, mapped: list, condition: Any) -> tuple[Any, bool]:
+    return _for_any(condition.any()), False
+
+
+@jax.custom_batching.custom_vmap
+def _where_wanted(condition: Any, new: T, old: T) -> T:
+    """Outside `vmap`, the turn is taken only if the condition holds."""
+    return new
+
+
+@_where_wanted.def_vmap
+def _where_members_want(count: int, mapped: list, *arguments: Any) -> tuple[Any, Any]:
+    def choose(condition: Any, new: T, old: T) -> T:
+        return jax.tree.map(partial(jnp.where, condition), new, old)
+
+    axes = jax.tree.map(lambda is_mapped: 0 if is_mapped else None, tuple(mapped))
+    chosen = jax.vmap(choose, axes)(*arguments)
+    return chosen, jax.tree.map(lambda _: True, chosen)
 
 
 def on_host(values: T) -> T:

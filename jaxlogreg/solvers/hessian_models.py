@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import cho_solve
 
-from jaxlogreg.matrices.dense import exact_einsum
+from jaxlogreg.matrices.products import exact_einsum
 from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.curvature import Hessian, Scaling
 from jaxlogreg.solvers.points import Point

@@ -11,7 +11,7 @@ from typing import NamedTuple, Protocol
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlogreg.matrices.dense import exact_einsum
+from jaxlogreg.matrices.products import exact_einsum
 from jaxlogreg.model.penalties import least_subgradient
 from jaxlogreg.solvers.conjugate_gradient import conjugate_gradient
 from jaxlogreg.solvers.curvature import factorize

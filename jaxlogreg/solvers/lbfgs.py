@@ -38,6 +38,11 @@ class Pairs(NamedTuple):
     """s·y"""
     added: Array
 
+    @classmethod
+    def empty(cls, memory: int, like: Array) -> "Pairs":
+        ring = jnp.zeros((memory, *like.shape), like.dtype)
+        return cls(ring, ring, ring[:, 0, 0], jnp.int32(0))
+
     def add(self, step: Array, change: Array) -> "Pairs":
         product = inner(step, change)
         slot = self.added % len(self.products)
@@ -115,8 +120,7 @@ class LBFGS(Solver):
         return self.state_at(point, Preconditioner.unbuilt(problem, point, scaling, model))
 
     def state_at(self, point: Point, preconditioner: Preconditioner) -> LBFGSState:
-        ring = jnp.zeros((self.memory, *point.gradient.shape), point.gradient.dtype)
-        pairs = Pairs(ring, ring, ring[:, 0, 0], jnp.int32(0))
+        pairs = Pairs.empty(self.memory, point.gradient)
         one = jnp.ones_like(point.value)
         return LBFGSState(
             point,

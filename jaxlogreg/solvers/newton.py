@@ -45,6 +45,6 @@ class Newton(Solver):
     def step(self, problem: Problem, state: NewtonState) -> NewtonState:
         hessian, point = problem.hessian(state.point)
         line = problem.line(point, -problem.solve(hessian, point.gradient))
-        point = line.move_afresh(line_search(line))
+        point = line.move_or_afresh(line_search(line))
         # What bounds the gap before a step that descends bounds it afterwards too.
         return NewtonState(point, newton_certificate(line, hessian))

@@ -3,12 +3,16 @@
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxlogreg.model.params import Params, from_coefficients
+from jaxlogreg.solvers.control import when
 
 if TYPE_CHECKING:
     from jaxlogreg.solvers.problem import Problem
+
+
+_LEAP = 16
 
 
 def inner(a: Array, b: Array) -> Array:
@@ -66,7 +70,7 @@ class Line(NamedTuple):
     def at(self, length: Array) -> Trial:
         problem, coefficients = self.problem, self.coefficients(length)
         logits = self.start.logits + length * self.logit_change
-        residuals = problem.residuals(logits)
+        residuals = lax.optimization_barrier(problem.residuals(logits))  # As in `loss_at`.
         slope = inner(residuals, self.logit_change)
         slope += inner(problem.l2_times(coefficients), self.direction)
         if problem.l1 is not None:  # At a kink, the slope on the way there.
@@ -111,3 +115,10 @@ class Line(NamedTuple):
     def move_afresh(self, trial: Trial) -> Point:
         """Like `move`, with a second pass so that the logits inherit no rounding errors."""
         return self.problem.evaluate(self.coefficients(trial.length), after=self.start)
+
+    def move_or_afresh(self, trial: Trial) -> Point:
+        """Afresh only after a leap, whose rounding errors could dwarf the logits that it leaves."""
+        leaped = jnp.abs(self.logit_change).max() * trial.length > _LEAP
+        return when(
+            leaped, lambda old: self.problem.evaluate(old.coefficients, old), self.move(trial)
+        )

@@ -120,6 +120,13 @@ class Preconditioner:
             scaling, reach, survey, built, self.builds + 1, jnp.array(True), model
         ), point
 
+    def built_at(self, problem: Problem, point: Point) -> "Preconditioner":
+        """With its model built at the point of its scaling, where no damping is needed."""
+        assert self.model is not None
+        survey, _ = self.model.survey(problem, point, self.scaling)
+        built, _ = self.model.build(problem, point, survey)
+        return replace(self, survey=survey, built=built, is_built=jnp.array(True))
+
     def solve(self, problem: Problem, gradient: Array) -> Array:
         model = self.model
         if model is None:

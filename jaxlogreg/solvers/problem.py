@@ -303,7 +303,9 @@ class Problem:
         return self.weights[:, None] * jnp.maximum(curvatures, floor)
 
     def loss_at(self, logits: Array) -> Array:
-        return inner(self.weights, self.family.losses(logits, self.targets))
+        # Fused into a sum, the exponentials take five times as long on CPU.
+        losses = lax.optimization_barrier(self.family.losses(logits, self.targets))
+        return inner(self.weights, losses)
 
     def value_at(self, coefficients: Array, logits: Array) -> Array:
         return self.loss_at(logits) + self.penalty(coefficients)

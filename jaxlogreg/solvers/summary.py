@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlogreg.matrices.matrix import Matrix
-from jaxlogreg.model.families import Family
+from jaxlogreg.model.families import CLASSIFIERS, MULTILABEL, Family
 
 
 class Summary(NamedTuple):
@@ -36,23 +36,27 @@ def summarize(
     varies = ~constant | ((row != 0) & (not fit_intercept))
     logits = jnp.zeros((len(weights), width), matrix.dtype) if offset is None else offset
 
-    def value(bias: Array, logits: Array = logits) -> Array:
-        return (weights * family.losses(logits + bias[None], targets)).sum()
+    def value(bias: Array) -> Array:
+        losses = lax.optimization_barrier(family.losses(logits + bias[None], targets))
+        return (weights * losses).sum()
 
     def tidy(bias: Array) -> Array:
         bias = jnp.where(jnp.isfinite(bias), bias, 0)
         return bias - bias.mean() if family.shift_invariant else bias
 
-    bias = plain = zero = jnp.zeros(width, matrix.dtype)
+    bias = plain = zero = mean = jnp.zeros(width, matrix.dtype)
+    if targets.size == logits.size:
+        mean = jax.vmap(lambda column: (weights * column).sum(), 1)(targets.reshape(logits.shape))
     if fit_intercept and targets.size == logits.size:
-        mean = (weights[:, None] * targets.reshape(logits.shape)).sum(0)
         bias = plain = tidy(mean if family.link is None else family.link(mean))
         if offset is not None or family.link is None:
             # An offset may shift every row, or may be huge in a few to rule a class out.
             guesses = jnp.stack([plain, tidy(plain - (weights[:, None] * logits).sum(0)), zero])
             values = jnp.nan_to_num(lax.map(value, guesses), nan=jnp.inf, posinf=jnp.inf)
             bias = guesses[values.argmin()]
-    null_value = value(bias)
-    if offset is not None and family.escape is not None:
-        null_value = jnp.minimum(null_value, value(plain, jnp.zeros_like(logits)))
+    if family in (*CLASSIFIERS, MULTILABEL):  # Their loss is linear in the target.
+        null_value = family.losses(plain[None], mean[None])[0]
+        null_value = null_value if offset is None else jnp.minimum(null_value, value(bias))
+    else:
+        null_value = value(bias)
     return Summary(varies, jnp.where(varies, 0, row), bias, null_value)

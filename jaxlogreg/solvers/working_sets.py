@@ -12,8 +12,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlogreg.matrices.dense import block_at, exact_einsum
+from jaxlogreg.matrices.dense import block_at
 from jaxlogreg.matrices.matrix import Matrix
+from jaxlogreg.matrices.products import exact_einsum
 from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.control import when
 from jaxlogreg.solvers.lasso_model import (

@@ -16,7 +16,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 import jaxlogreg as jl
 from tests.reference import make_data
 
-VERSION_1 = Path(__file__).parent / "version-1.npz"
 PARAMS = jl.Params(np.array([1.5, -0.0]), np.array(np.nextafter(0, 1)))
 
 
@@ -98,8 +97,10 @@ def test_an_own_family_is_passed_again(path):
         jl.load(path, poisson)
 
 
-def test_version_1_opens():
-    result = jl.load(VERSION_1)
+@pytest.mark.parametrize("version", [1, 2])
+def test_every_version_opens(version):
+    result = jl.load(Path(__file__).parent / f"version-{version}.npz")
+    assert (result.settings and result.settings.total_weight) == (None if version == 1 else 8)
     params = result.params
     assert (params.family, params.classes) == ("binary", ("no", "yes"))
     assert (params.feature_names, params.threshold) == (("dose",), 0.8)

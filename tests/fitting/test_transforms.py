@@ -113,10 +113,43 @@ def test_vmap_over_learning_rates_and_keys():
     assert_allclose(jax.vmap(shuffle)(keys), [shuffle(key) for key in keys], 1e-6)
 
 
-@pytest.mark.parametrize("derivative", [jax.grad, jax.jacfwd])
-def test_a_derivative_through_a_fit_is_refused(derivative):
-    with pytest.raises(NotImplementedError, match="cannot be differentiated"):
-        derivative(lambda l2: jl.fit(X32, Y, l2=l2).objective)(1.0)
+def test_nested_vmap_in_groups_gives_what_a_loop_gives(x64):
+    X, y = make_data(2000, 4)
+    weights = np.random.default_rng(0).poisson(size=(101, 2000)).astype(float)
+    weights[3, 0], X[:, 0] = -1, X[:, 0] + 1e6
+    strengths, starts = np.array([0, 0.1, 1]), np.array([0.0, 0.5, -0.5])
+
+    def fit(weights, l2, start):
+        init = jl.Params(start * np.arange(4.0), start)
+        return jl.fit(X, y, l2=l2, sample_weight=weights, init=init, history=False)
+
+    fits = jax.vmap(jax.vmap(fit, (0, None, None)), (None, 0, 0))(weights, strengths, starts)
+    assert_array_equal(~fits.converged, np.tile(np.arange(101) == 3, (3, 1)))
+    for i, j in (0, 0), (1, 50), (2, 100), (0, 4):
+        alone = fit(weights[j], strengths[i], starts[i])
+        assert_allclose(fits.params.weights[i, j], alone.params.weights, 1e-6)
+        assert fits.steps[i, j] == alone.steps
+
+
+@pytest.mark.parametrize("derivative", [lambda f: f, jax.grad])
+def test_a_shared_x_is_not_copied_for_each_member(derivative):
+    X, y = make_data(5000, 200)
+
+    def memory(count):
+        each = jax.vmap(derivative(lambda l2: jl.fit(X, y, l2=l2, history=False).params.bias))
+        return jax.jit(each).lower(np.ones(count)).compile().memory_analysis().temp_size_in_bytes
+
+    assert (memory(200) - memory(100)) / 100 < X.nbytes / 20
+
+
+def test_vmap_over_a_setting_that_a_family_closes_over():
+    def fit(scale):
+        return jl.fit(X32, Y, family=lambda z, y: (z - scale * y) ** 2).params.weights
+
+    both = jax.jit(jax.vmap(fit))(jnp.array([1.0, 3.0]))
+    assert_allclose(both[1], 3 * both[0], 1e-4)
+    with pytest.raises(NotImplementedError, match="closes over"):
+        jax.jacfwd(jax.jit(fit))(1.0)
 
 
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])

@@ -1,0 +1,70 @@
+"""Naming the columns that are aliased, or that separate the classes."""
+
+from dataclasses import replace
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxlogreg.analysis.inference.information import Information
+from jaxlogreg.fitting.solve import solve
+from jaxlogreg.solvers.newton import Newton
+from jaxlogreg.solvers.problem import Problem
+
+# Once a fit has run off, so little is left of the curvature along its way.
+_FADED = 1e-7
+_MOST_NAMES = 20
+
+evaluate = jax.jit(Problem.evaluate)
+
+
+@jax.jit
+def constant_columns(problem: Problem) -> Any:
+    """Without a bias, one of these takes its place in the null model."""
+    return problem.matrix.constant_columns(problem.weights > 0)[0]
+
+
+def listed(labels: list[str], marked: np.ndarray) -> str:
+    """The labels of the marked columns. A mark after the last stands for the bias."""
+    names = [repr(label) for label, mark in zip(labels, marked, strict=False) if mark]
+    names += ["the bias"] * int(marked[len(labels) :].any())
+    rest = len(names) - _MOST_NAMES
+    return ", ".join(names[:_MOST_NAMES]) + f" and {rest} more" * (rest > 0)
+
+
+def at_zero(problem: Problem) -> Information:
+    """Where every row has curvature, so that only aliased columns lack it."""
+    level = replace(problem, offset=None)
+    return Information.at(level, evaluate(level, np.zeros(problem.shape)))
+
+
+def separating_columns(problem: Problem, coefficients: np.ndarray, reference: Any) -> np.ndarray:
+    """(d,): the columns whose weights grow without bound, or a few that separate every row."""
+    free, unit = np.broadcast_to(problem.movable, problem.shape), at_zero(problem)
+    point = evaluate(problem, coefficients)
+    if not _is_complete(problem, point.value):
+        faded = Information.at(problem, point).spectrum(free, _FADED, unit).against(reference)
+        aliased = unit.spectrum(free).against(reference)
+        causes = (faded.undetermined & ~aliased.undetermined)[:-1].any(1)
+        return causes if causes.any() else faded.undetermined[:-1].any(1)
+
+    # Then all weights grow, so look for the fewest of the weightiest that will do.
+    spreads = np.sqrt(np.diag(unit.matrix)[: len(coefficients) - 1])
+    ranks = np.argsort(np.argsort(-spreads * np.abs(coefficients[:-1]).max(1)))
+    penalised = ~np.asarray(problem.free)[:-1, 0]
+    too_few, enough = 0, len(ranks)
+    while enough - too_few > 1:
+        count = min(2 * too_few + 1, (too_few + enough) // 2)
+        varies = np.asarray(problem.facts.varies) & (ranks < count) & ~penalised
+        part = replace(problem, summary=problem.facts._replace(varies=varies))
+        if _is_complete(problem, solve(part, Newton(), history=False).objective):
+            enough = count
+        else:
+            too_few = count
+    return (ranks < enough) & ~penalised
+
+
+def _is_complete(problem: Problem, value: Any) -> bool:
+    """Whether even the lightest row is on its own side."""
+    weights = np.asarray(problem.weights)
+    return float(value) < np.log(2) * weights[weights > 0].min() / 2

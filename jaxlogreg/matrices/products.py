@@ -1,0 +1,60 @@
+"""Products of dense blocks, in the precision and the form that each device needs."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+# The most numbers in the rows' outer products.
+_OUTER_CELLS = 2**22
+
+
+def exact_einsum(subscripts: str, a: Array, b: Array) -> Array:
+    """A product in the full precision of its type."""
+    plain = partial(jnp.einsum, subscripts)
+    if a.dtype == np.float64:
+        return plain(a, b)
+    # GPUs and TPUs round float32 factors to fewer bits unless told not to. CPUs do not, and
+    # telling them makes a matrix-vector product three times slower.
+    highest = partial(plain, precision=lax.Precision.HIGHEST)
+    return lax.platform_dependent(a, b, cpu=plain, default=highest)
+
+
+def _gram(center: Array, block: Array, weights: Array) -> Array:
+    """Σᵢ wᵢₖ·aᵢ·aᵢᵀ with aᵢ = (xᵢ - c, 1), as (d + 1, K, d + 1)."""
+    rows = _augmented(block, center)
+    return exact_einsum("ni,nkj->ikj", rows, weights[:, :, None] * rows[:, None, :])
+
+
+def _augmented(block: Array, center: Array) -> Array:
+    return jnp.pad(block - center[None], ((0, 0), (0, 1)), constant_values=1)
+
+
+gram = jax.custom_batching.custom_vmap(_gram)
+
+
+@gram.def_vmap
+def _grams(count: int, mapped: list, center: Array, block: Array, weights: Array) -> tuple:
+    """For many fits on one block, the rows' outer products make all the Grams one product."""
+    each = jax.vmap(_gram, [0 if is_mapped else None for is_mapped in mapped])
+    (n, d), width = block.shape[-2:], weights.shape[-1]
+    if mapped != [True, False, True] or 2 * count * width < d or n * d * d > _OUTER_CELLS:
+        return each(center, block, weights), True
+
+    common = jnp.nan_to_num(jnp.nanmean(center, 0))
+    rows = _augmented(block, common)
+    outer = (rows[:, :, None] * rows[:, None, :]).reshape(n, -1)
+    sums = exact_einsum("mn,np->mp", weights.mT.reshape(-1, n), outer)
+    sums = sums.reshape(count, width, d + 1, d + 1)
+    shift = jnp.pad(center - common[None], ((0, 0), (0, 1)))[:, None]
+    moved = sums - shift[..., :, None] * sums[..., -1:, :]
+    moved -= shift[..., None, :] * moved[..., -1:]
+    # Moving to a member's own centre cancels, which is safe only if that is near.
+    before, after = (jnp.abs(jnp.diagonal(s, axis1=2, axis2=3)) for s in (sums, moved))
+    rounding = (8 * jnp.finfo(block.dtype).eps * jnp.pad(common, (0, 1))[None, None]) ** 2
+    cancelled = (before > 16 * after + rounding * before[..., -1:]).any()
+    return lax.cond(
+        cancelled, lambda: each(center, block, weights), lambda: moved.swapaxes(1, 2)
+    ), True
