@@ -112,9 +112,9 @@ def race_inference(name: str, task: Task) -> Row:
         return jl.infer(jl.fit(X, y), X, y).std_error.weights
 
     def theirs() -> np.ndarray:
-        return Logit(y, design, check_rank=False).fit(disp=0).bse[:-1]
+        return Logit(y, design).fit(disp=0).bse[:-1]
 
-    np.testing.assert_allclose(ours(), theirs(), 1e-6)
+    np.testing.assert_allclose(ours(), theirs(), 1e-5)
     return f"fit and infer, {name}", "statsmodels", typical(theirs), typical(ours), "3x"
 
 

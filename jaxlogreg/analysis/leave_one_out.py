@@ -18,6 +18,7 @@ from jaxlogreg.fitting.progress import Bar
 from jaxlogreg.fitting.result import Path, Result
 from jaxlogreg.model.families import Family
 from jaxlogreg.model.limits import require_count
+from jaxlogreg.solvers.batches import group_size
 from jaxlogreg.solvers.continuation import Strengths
 from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.status import Status
@@ -245,7 +246,10 @@ def _refitter(study: Study, result: Result, problem: Problem) -> Refit:
             paths = [_path_with(study, result, each) for each in weights]
             fits = jax.tree.map(lambda *parts: np.stack(parts), *paths)
         else:
-            fits = refitter()(np.resize(weights, (_BATCH, weights.shape[1])))
+            size = min(max(group_size(problem), 1), _BATCH)  # More would only take turns.
+            shape: Any = -(-len(rows) // size), size, weights.shape[1]
+            batches = map(refitter(), np.resize(weights, shape))
+            fits = jax.tree.map(lambda *parts: np.concatenate(parts), *batches)
         shape = len(fits.status), -1, problem.shape[0] - 1, problem.width
         stack = fits.params.weights.reshape(shape)[: len(rows)]
         bias = fits.params.bias.reshape(len(fits.status), -1, problem.width)[: len(rows)]

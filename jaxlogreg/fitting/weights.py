@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from narwhals.dependencies import is_pandas_series
 
@@ -69,7 +68,7 @@ def require_every_class(targets: Targets, weights: Any, checks: Checks) -> None:
     if targets.family in CLASSIFIERS:
         classes = _classes(targets)
         checks.require(
-            class_totals(targets, weights) > 0,
+            _occurs(targets, weights),
             lambda k: (
                 f"Class {classes[k[0]]!r} has no rows, or none with any weight. Remove it from "
                 "classes, num_classes or y's categories, along with its rows."
@@ -81,6 +80,15 @@ def require_every_class(targets: Targets, weights: Any, checks: Checks) -> None:
             both[0] & both[1],
             lambda k: f"Column {k[0]} of y is the same in every row that has weight. Drop it.",
         )
+
+
+def _occurs(targets: Targets, weights: Any) -> Any:
+    xp = namespace(targets.values, weights)
+    if xp is np or targets.width > 1 or not targets.are_indices:
+        return class_totals(targets, weights) > 0
+    # Unlike sums, these need no temporary as large as a whole batch's labels.
+    counted = True if weights is None else weights > 0
+    return xp.stack([((targets.values == k) & counted).any() for k in (0, 1)])
 
 
 def _normalized(weights: Any, checks: Checks) -> Any:
@@ -135,10 +143,6 @@ def class_totals(targets: Targets, weights: Any) -> Any:
         return np.array([len(targets.values) - positives, positives])
     if namespace(targets.values, weights) is np:
         return np.bincount(targets.values, weights, minlength=count)
-    if count == 2:  # A last axis so short is slow.
-        return jnp.stack(
-            [((targets.values == k) * (1 if weights is None else weights)).sum() for k in (0, 1)]
-        )
     return _total(targets.values[:, None] == np.arange(count, dtype=np.int32)[None], weights)
 
 

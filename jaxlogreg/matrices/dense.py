@@ -119,15 +119,11 @@ class Dense(Matrix):
                 (part(self.values) != row[None]) & part(among)[:, None]
             ).any(0)
 
-        first: tuple = np.int32(0), np.ones(d, bool)
-        if size == n:
-            row = lax.dynamic_index_in_dim(self.values, among.argmax(), keepdims=False)
-            return compare(first)[1], row
-        index = lax.cond(among[0], lambda: 0, lambda: among.argmax())
+        index = among.argmax() if size == n else lax.cond(among[0], lambda: 0, among.argmax)
         row = lax.dynamic_index_in_dim(self.values, index, keepdims=False)
         # Most columns vary in a few rows from all over, which spares the pass.
-        spread = np.linspace(0, n - 1, min(size, 2048)).astype(np.int32)
-        first = first[0], ~((self.take(spread).values != row[None]) & among[spread, None]).any(0)
+        spread = np.linspace(0, n - 1, min(size, n // 16 + 1, 2048)).astype(np.int32)
+        first = np.int32(0), ~((self.take(spread).values != row[None]) & among[spread, None]).any(0)
         return lax.while_loop(lambda c: (c[0] < n) & c[1].any(), compare, first)[1], row
 
     def take(self, rows: Any) -> "Dense":

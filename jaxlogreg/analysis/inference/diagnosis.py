@@ -1,4 +1,4 @@
-"""Naming the columns that are aliased, or that separate the classes."""
+"""Whether a fit is at an optimum and, if there is none or many, which columns are to blame."""
 
 from dataclasses import replace
 from typing import Any
@@ -9,11 +9,15 @@ import numpy as np
 from jaxlogreg.analysis.inference.information import Information
 from jaxlogreg.fitting.solve import solve
 from jaxlogreg.solvers.newton import Newton
+from jaxlogreg.solvers.points import Point
 from jaxlogreg.solvers.problem import Problem
+from jaxlogreg.solvers.status import Status
 
 # Once a fit has run off, so little is left of the curvature along its way.
 _FADED = 1e-7
 _MOST_NAMES = 20
+# A change in the logits that changes a standard error by less than half that share.
+_NEGLIGIBLE = 1e-4
 
 evaluate = jax.jit(Problem.evaluate)
 
@@ -30,6 +34,26 @@ def listed(labels: list[str], marked: np.ndarray) -> str:
     names += ["the bias"] * int(marked[len(labels) :].any())
     rest = len(names) - _MOST_NAMES
     return ", ".join(names[:_MOST_NAMES]) + f" and {rest} more" * (rest > 0)
+
+
+def polish(
+    problem: Problem, point: Point, status: Status
+) -> tuple[Point, Information | None, Status]:
+    """The optimum to the last digits, and the information there if it is already known."""
+    if status == Status.CONVERGED:
+        information = Information.at(problem, point)
+        root = information.spectrum(np.broadcast_to(problem.movable, problem.shape)).root
+        step = root @ np.tensordot(point.gradient, root, 2)
+        moved = evaluate(problem, np.asarray(point.coefficients) - step)
+        if _farthest(moved, point) <= _NEGLIGIBLE:
+            return moved, information, status
+    fit = solve(problem, Newton(), init=point.params, history=False)
+    return evaluate(problem, fit.params), None, fit.status if status == Status.CONVERGED else status
+
+
+@jax.jit
+def _farthest(point: Point, other: Point) -> Any:
+    return abs(point.logits - other.logits).max()
 
 
 def at_zero(problem: Problem) -> Information:
