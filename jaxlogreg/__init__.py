@@ -4,11 +4,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from jaxlogreg import metrics
+from jaxlogreg.fitting.checkpoints import Checkpoint
 from jaxlogreg.fitting.fit import ConvergenceWarning, fit
 from jaxlogreg.fitting.objective import loss, objective, penalty
 from jaxlogreg.fitting.prediction import logits, predict, predict_proba
 from jaxlogreg.fitting.problem import make_problem
 from jaxlogreg.fitting.result import History, Path, Result
+from jaxlogreg.fitting.shards import Shards, shard
 from jaxlogreg.fitting.solve import solve
 from jaxlogreg.fitting.sparse_features import sparse
 from jaxlogreg.fitting.storage import load, save
@@ -49,6 +51,7 @@ __all__ = [
     "LBFGS",
     "Auto",
     "Bootstrap",
+    "Checkpoint",
     "Comparison",
     "ConvergenceWarning",
     "CrossValidation",
@@ -70,6 +73,7 @@ __all__ = [
     "Problem",
     "ProximalNewton",
     "Result",
+    "Shards",
     "Solver",
     "Sparse",
     "Status",
@@ -97,6 +101,7 @@ __all__ = [
     "predict",
     "predict_proba",
     "save",
+    "shard",
     "solve",
     "sparse",
 ]

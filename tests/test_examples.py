@@ -134,6 +134,13 @@ def test_flipped_labels(run):
     assert found["after"] < found["before"]
 
 
+@pytest.mark.slow
+def test_parquet(run):
+    params = run("parquet_stream")["result"].params
+    assert (params.classes, params.feature_names[1]) == (("no", "yes"), "x1")
+    assert_allclose(params.weights, [1, -2, *[0] * 8], atol=0.02)
+
+
 def test_formula(run, data_file):
     path = data_file("ucla-admissions/binary.csv")
     inference = run("formula_inference", path, "admit ~ gre + gpa + C(rank)")["inference"]

@@ -9,16 +9,21 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlogreg.analysis.folds import numbered
 from jaxlogreg.analysis.refitting import Study
-from jaxlogreg.analysis.tables import Table, Tabular, coefficient_rows, read_level
+from jaxlogreg.analysis.resamples import rank_test, resampler
+from jaxlogreg.analysis.tables import (
+    Table,
+    Tabular,
+    coefficient_rows,
+    column_labels,
+    read_level,
+    terms_of,
+)
+from jaxlogreg.fitting.bar import Bar
 from jaxlogreg.fitting.checks import require_same_index
 from jaxlogreg.fitting.fit import ConvergenceWarning, fit
 from jaxlogreg.fitting.precision import precision
-from jaxlogreg.fitting.progress import Bar
 from jaxlogreg.fitting.result import Result
-from jaxlogreg.fitting.selection import draw
-from jaxlogreg.fitting.weights import are_frequencies
 from jaxlogreg.model.limits import require_count, require_memory
 from jaxlogreg.model.params import Params
 from jaxlogreg.solvers.status import Status
@@ -37,7 +42,8 @@ class Bootstrap(Tabular):
         result: the fit to all rows.
         estimate: the statistic of that fit.
         samples: the statistic of each resample that converged, stacked.
-        status: of every resample.
+        status: of every resample. `INVALID_INPUT` if it lacks a class, or the rows that
+            determine some coefficient.
     """
 
     result: Result
@@ -48,6 +54,7 @@ class Bootstrap(Tabular):
     level: float
     samples: Any
     status: np.ndarray
+    terms: dict[int, str]
 
     @property
     def failures(self) -> dict[Status, int]:
@@ -61,7 +68,7 @@ class Bootstrap(Tabular):
             name: getattr(self, name) for name in ("estimate", "std_error", "lower", "upper")
         }
         if isinstance(self.estimate, Params):
-            columns = coefficient_rows(figures)
+            columns = coefficient_rows(figures, self.terms)
         else:
             names = [
                 jax.tree_util.keystr(path, simple=True, separator=".") + str(list(index) or "")
@@ -120,7 +127,7 @@ def bootstrap(
     if not result.converged:
         raise ValueError(f"The fit to all rows is {result.status}, so it has no interval.")
     (n, d), params = study.features.shape, study.result.params
-    resample = _resampler(study, groups, frequency_weights, key)
+    resample = resampler(study, groups, frequency_weights, key)
 
     def measure(params: Params, weights: np.ndarray) -> Any:
         return params if statistic is None else statistic(*(params, weights)[: 1 + with_weights])
@@ -131,6 +138,11 @@ def bootstrap(
     batches = -(-count // max(1, min(_BATCH_WEIGHTS // n, _BATCH_CELLS // (n * d))))
     size, samples, status = -(-count // batches), [], []
     with precision(study.features.dtype):
+        problem = study.problem()
+        is_determined = rank_test(
+            problem, study.sample_weight, column_labels(params), statistic is None
+        )
+        terms = terms_of(params, problem)
         refit = study.refitter(
             **{name: options[name] for name in _OF_THE_SOLVER if name in options}
         )
@@ -139,7 +151,8 @@ def bootstrap(
             weights = resample(size)
             with precision(study.features.dtype):
                 fits = refit(weights)
-            wanted = fits.status[: count - len(status)]
+                wanted = np.where(is_determined(weights), fits.status, Status.INVALID_INPUT)
+            wanted = wanted[: count - len(status)]
             status += wanted.tolist()
             good = np.flatnonzero(wanted == Status.CONVERGED)
             stack = replace(params, weights=fits.params.weights[good], bias=fits.params.bias[good])
@@ -150,35 +163,11 @@ def bootstrap(
                 each = map(measure, members, weights[good])
                 samples.append(jax.tree.map(lambda *values: np.array(values, float), *each))
             bar.show(len(status), result.objective)
-    return _summarize(result, estimate, samples, np.array(status), level)
-
-
-def _resampler(study: Study, groups: Any, frequencies: bool | None, key: Any) -> Callable:
-    """From a count to that many rows of weights."""
-    weights = study.sample_weight
-    seed = 0 if key is None else draw(jax.random.bits, key, 4, np.uint32)
-    rng = np.random.default_rng(seed)  # Ten times faster than JAX's generator on CPU.
-    if groups is None and (weights != 1).any() and are_frequencies(weights, frequencies):
-        total = weights.sum()
-        return lambda count: rng.multinomial(round(total), weights / total, count)
-    units = np.arange(len(weights)) if groups is None else numbered("groups", groups, len(weights))
-    present = np.unique(units[weights > 0])
-    if len(present) < 2:
-        raise ValueError("A bootstrap needs at least two groups to draw from.")
-    units = np.searchsorted(present, units).clip(max=len(present) - 1)
-
-    def resample(count: int) -> np.ndarray:
-        draws = rng.integers(len(present), size=(count, len(present)))
-        draws += len(present) * np.arange(count)[:, None]
-        return (
-            np.bincount(draws.ravel(), minlength=draws.size).reshape(count, -1)[:, units] * weights
-        )
-
-    return resample
+    return _summarize(result, estimate, samples, np.array(status), level, terms)
 
 
 def _summarize(
-    result: Result, estimate: Any, batches: list, status: np.ndarray, level: float
+    result: Result, estimate: Any, batches: list, status: np.ndarray, level: float, terms: dict
 ) -> Bootstrap:
     failures = Counter(map(Status, status[status != Status.CONVERGED].tolist()))
     complaints = _complaints(failures, len(status))
@@ -194,14 +183,14 @@ def _summarize(
         for q in ((1 - level) / 2, (1 + level) / 2)
     )
     std_error = jax.tree.map(lambda leaf: leaf.std(0, ddof=1), samples)
-    return Bootstrap(result, estimate, std_error, lower, upper, level, samples, status)
+    return Bootstrap(result, estimate, std_error, lower, upper, level, samples, status, terms)
 
 
 def _complaints(failures: dict[Status, int], count: int) -> tuple[str, ...]:
     if not failures:
         return ()
     causes = ", ".join(
-        f"{number} {'lacked a class' if status == Status.INVALID_INPUT else status}"
+        f"{number} {'lacked a class or a level' if status == Status.INVALID_INPUT else status}"
         for status, number in failures.items()
     )
     return (

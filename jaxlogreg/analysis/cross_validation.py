@@ -10,11 +10,11 @@ import numpy as np
 from jaxlogreg import metrics
 from jaxlogreg.analysis.folds import Fold, make_folds
 from jaxlogreg.analysis.paths import fit_path
+from jaxlogreg.fitting.bar import Bar
 from jaxlogreg.fitting.checks import Checks, require_same_index
 from jaxlogreg.fitting.objective import loss
 from jaxlogreg.fitting.prediction import logits, predict, predict_proba
 from jaxlogreg.fitting.problem import Model, read_fit_targets
-from jaxlogreg.fitting.progress import Bar
 from jaxlogreg.fitting.reading import read_features
 from jaxlogreg.fitting.result import Path, Result
 from jaxlogreg.fitting.selection import strata_of, take_rows

@@ -12,9 +12,9 @@ import numpy as np
 from jaxlogreg.analysis.influence import influence
 from jaxlogreg.analysis.paths import fit_path
 from jaxlogreg.analysis.refitting import Study
+from jaxlogreg.fitting.bar import Bar
 from jaxlogreg.fitting.fit import ConvergenceWarning
 from jaxlogreg.fitting.precision import precision
-from jaxlogreg.fitting.progress import Bar
 from jaxlogreg.fitting.result import Path, Result
 from jaxlogreg.model.families import Family
 from jaxlogreg.model.limits import require_count

@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlogreg.fitting.bar import Bar
 from jaxlogreg.fitting.checks import Checks, as_numbers, namespace
 from jaxlogreg.fitting.derivatives import without_derivative
 from jaxlogreg.fitting.fit import report_status
 from jaxlogreg.fitting.precision import has_jax_array, precision
 from jaxlogreg.fitting.problem import Model, build_problem, read_settings, read_strength
-from jaxlogreg.fitting.progress import Bar
 from jaxlogreg.fitting.reading import read_features
 from jaxlogreg.fitting.result import Path
 from jaxlogreg.fitting.sealed import in_precision
@@ -25,6 +25,7 @@ from jaxlogreg.fitting.solve import (
     solve,
 )
 from jaxlogreg.matrices.host import release_uploads
+from jaxlogreg.matrices.sharded import Sharded, data_parallel
 from jaxlogreg.model.families import BUILT_IN
 from jaxlogreg.model.limits import require_count, require_memory
 from jaxlogreg.model.params import Params, from_coefficients
@@ -110,8 +111,8 @@ def fit_path(
         values = Strengths(*(value.astype(features.dtype) for value in grid.values))
         null_is_known = model.get("offset") is None and problem.family in BUILT_IN
         plan = _Plan(*grid[1:], null_is_known and not is_traced(factor) and bool(factor.all()))
-        if traced:
-            strengths, outcomes = _run_traced(plan, driver, values)
+        if traced or isinstance(problem.matrix, Sharded):
+            strengths, outcomes = on_host(_run_traced(plan, driver, values))
         else:
             strengths, outcomes = plan.on_host(driver, values, progress)
         coefficients = outcomes.coefficients
@@ -142,9 +143,8 @@ def fit_path(
 @partial(jax.jit, static_argnums=0)
 def _run_traced(plan: "_Plan", driver: Driver, values: Strengths) -> tuple[Strengths, Outcome]:
     advice = "A path cannot be differentiated. Use jax.vmap of fit over the penalties."
-    return in_groups(
-        group_size(driver.problem), plan, *without_derivative(advice, (driver, values))
-    )
+    run = data_parallel(partial(in_groups, group_size(driver.problem), plan))
+    return run(*without_derivative(advice, (driver, values)))
 
 
 class _Grid(NamedTuple):

@@ -7,12 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxlogreg.fitting.checks import Checks
+from jaxlogreg.fitting.checks import Checks, is_remote
+from jaxlogreg.fitting.data import read_data
 from jaxlogreg.fitting.features import Features
 from jaxlogreg.fitting.fit import fit, inherit
 from jaxlogreg.fitting.problem import Model, build_problem, read_fit_targets, read_settings
-from jaxlogreg.fitting.reading import read_features
 from jaxlogreg.fitting.result import Result, Settings
+from jaxlogreg.fitting.shards import Shards
 from jaxlogreg.fitting.weights import read_sample_weight
 from jaxlogreg.matrices.dense import Dense
 from jaxlogreg.model.params import Params, require_one_model
@@ -50,17 +51,19 @@ class Study:
             raise ValueError("This cannot be traced. Call it outside jit, vmap and grad.")
         params = result.params
         require_one_model(params)
-        features = read_features(X, params.feature_names)
+        options = {name: getattr(result.settings, name, v) for name, v in _REMEMBERED.items()}
+        options |= given
+        l1, l2 = options.pop("l1"), options.pop("l2")
+        if any(map(is_remote, jax.tree.leaves(X) if isinstance(X, Shards) else [X])):
+            raise ValueError("This needs all the rows in one process.")
+        X, features, y, model = read_data(X, y, Model(**options), params.feature_names)
         if features.shape[1] != len(params.weights):
             raise ValueError(
                 f"X has {features.shape[1]} columns, but the model has {len(params.weights)}."
             )
-        if params.needs_offset and given.get("offset") is None:
+        if params.needs_offset and model.offset is None:
             raise ValueError("The model was fitted with an offset. Pass the same offset=.")
-        options = {name: getattr(result.settings, name, v) for name, v in _REMEMBERED.items()}
-        options |= given
-        l1, l2 = options.pop("l1"), options.pop("l2")
-        model = Model(*inherit(params, features, y, None, None, None), **options)
+        model = Model(*inherit(params, features, y, None, None, None), *model[3:])
         return cls(jax.device_get(result), X, y, features, model, l1, l2)
 
     def widened(self) -> "Study":
@@ -85,6 +88,13 @@ class Study:
         n = self.features.shape[0]
         weights = read_sample_weight(self.model.sample_weight, n, Checks())
         return np.ones(n) if weights is None else weights
+
+    @property
+    def has_proportions(self) -> bool:
+        """Then a weight counts trials, whose outcomes are not each the proportion."""
+        targets = read_fit_targets(self.features, self.y, self.model, Checks())
+        is_soft = targets.family.escape is not None and not targets.are_indices
+        return is_soft and bool((targets.values % 1).any())
 
     def problem(self) -> Problem:
         problem, _ = build_problem(self.X, self.features, self.y, self.l1, self.l2, self.model)

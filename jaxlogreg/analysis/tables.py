@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxlogreg.fitting.tables import text_table
 from jaxlogreg.model.params import Params, classes_of
+from jaxlogreg.solvers.problem import Problem
 
 _MOST_ROWS = 200
 
@@ -83,12 +84,21 @@ def column_labels(params: Params) -> list[str]:
     return [f"x{j}" for j in range(len(params.weights))] if names is None else list(map(str, names))
 
 
+def terms_of(params: Params, problem: Problem) -> dict[int, str]:
+    """Each column's name by its number. Number -1 is the bias."""
+    terms = dict(enumerate(column_labels(params)))
+    if not problem.fit_intercept:
+        return terms
+    # A formula's column of ones is the bias under another name.
+    ones = np.flatnonzero(np.asarray(problem.facts.constants) == 1)
+    return {-1: terms.pop(ones[0]) if len(ones) else "bias"} | terms
+
+
 def coefficient_rows(
-    figures: dict[str, Params], terms: dict[int, str] | None = None, without: int | None = None
+    figures: dict[str, Params], terms: dict[int, str], without: int | None = None
 ) -> dict[str, Any]:
-    """Columns with a row for each term of each logit but one. Term -1 is the bias."""
+    """Columns with a row for each term of each logit but one."""
     first = next(iter(figures.values()))
-    terms = {-1: "bias"} | dict(enumerate(column_labels(first))) if terms is None else terms
     logits = [k for k in range(np.size(first.bias)) if k != without]
     columns: dict[str, Any] = {"term": list(terms.values()) * len(logits)}
     if np.ndim(first.bias):

@@ -12,16 +12,28 @@ from jaxlogreg.fitting.precision import settled
 from jaxlogreg.solvers.control import is_traced
 
 
+def is_remote(array: Any) -> bool:
+    """Whether other processes hold parts of it, so that it cannot come to this host."""
+    if type(array) is np.ndarray or isinstance(array, jax.core.Tracer):
+        return False
+    is_jax = isinstance(array, jax.Array)
+    return is_jax and not (array.is_fully_addressable or array.is_fully_replicated)
+
+
+def stays_in_jax(array: Any) -> bool:
+    return isinstance(array, jax.core.Tracer) or is_remote(array)
+
+
 def namespace(*arrays: Any) -> Any:
     """NumPy for concrete arrays, which keeps them concrete even inside the caller's `jit`."""
-    return jnp if any(isinstance(array, jax.core.Tracer) for array in arrays) else np
+    return jnp if any(map(stays_in_jax, arrays)) else np
 
 
 def as_array(name: str, value: Any) -> Any:
-    """A tracer as it is, and anything else as a NumPy array in which masked cells are NaN."""
+    """A NumPy array in which masked cells are NaN, unless it must stay in JAX."""
     if type(value) is np.ndarray:
         return value
-    if isinstance(value, jax.core.Tracer):
+    if stays_in_jax(value):
         return settled(value)
     if isinstance(value, np.ma.MaskedArray):
         return value.astype(float).filled(np.nan) if np.ma.is_masked(value) else value.data
@@ -64,7 +76,9 @@ class Checks:
         if isinstance(ok, jax.core.Tracer):
             self.valid = self.valid & ok.all()
         elif not ok.all():
-            raise ValueError(complaint(tuple(map(int, np.argwhere(~ok)[0]))))
+            raise ValueError(
+                complaint(tuple(map(int, np.unravel_index(int(ok.argmin()), ok.shape))))
+            )
 
     def finite(self, name: str, values: Any) -> None:
         self.require(

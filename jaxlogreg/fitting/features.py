@@ -12,6 +12,7 @@ from jaxlogreg.fitting.precision import as_result, differentiable_dtype, has_jax
 from jaxlogreg.matrices.dense import Dense
 from jaxlogreg.matrices.host import upload
 from jaxlogreg.matrices.matrix import Matrix
+from jaxlogreg.matrices.sharded import Sharded, Spread
 from jaxlogreg.solvers.control import is_traced
 
 _BLOCK_CELLS = 2**20
@@ -29,10 +30,28 @@ class Features:
     """Some rows as a NumPy array."""
     device_array: Any = None
 
+    @property
+    def is_padded(self) -> bool:
+        """Whether `matrix` copies the rows, and so can add some."""
+        return self.device_array is None
+
+    @property
+    def checksums(self) -> list[int]:
+        """Of rows that `matrix` does not hold."""
+        return []
+
+    @property
+    def spread(self) -> Spread | None:
+        return Spread.of(self.device_array) if isinstance(self.device_array, jax.Array) else None
+
     def matrix(self, dtype: Any, length: int) -> Matrix:
         """X in this type. Host rows are copied and padded to `length`. A JAX array is neither."""
         if self.device_array is not None:
-            return Dense(jnp.asarray(self.device_array, dtype))
+            is_narrow = (
+                self.device_array.dtype in (jnp.bfloat16, np.float16) and dtype == np.float32
+            )
+            values = self.device_array if is_narrow else jnp.asarray(self.device_array, dtype)
+            return Dense(values) if self.spread is None else Sharded(values, self.spread)
         return Dense(upload(self.read, self.shape, dtype, length))
 
     def array(self) -> Any:
@@ -82,21 +101,39 @@ class Features:
             return jnp.asarray(function(jnp.asarray(source, dtype))).astype(dtype)
 
     def require_finite(self) -> None:
-        if found := self._first_cell(lambda block: ~np.isfinite(block)):
+        if found := self._first_cell(lambda block: ~(abs(block) < np.inf)):
             raise ValueError(f"{found}. Impute or drop missing and infinite values first.")
 
     def require_squarable(self) -> None:
         limit = np.finfo(self.dtype).max ** 0.5
-        if found := self._first_cell(lambda block: np.abs(block) > limit):
+        if found := self._first_cell(lambda block: abs(block) > limit):
             raise ValueError(f"{found}, too large for {self.dtype} to square. Scale the column.")
 
     def _first_cell(self, is_bad: Callable[[np.ndarray], np.ndarray]) -> str | None:
         """The first bad cell, in words. A traced X cannot be searched."""
         if isinstance(self.device_array, jax.core.Tracer):
             return None
+        if self.spread is not None:  # Every process must get the same answer, and X stays put.
+            with precision(self.dtype):
+                found, row, column, value = jax.device_get(
+                    _first_of(self.device_array, is_bad(self.device_array))
+                )
+            return self._cell(value, row, column) if found else None
         for rows, block in self.blocks():
             if (bad := is_bad(block)).any():
                 row, column = np.argwhere(bad)[0]
-                name = column if self.names is None else repr(self.names[column])
-                return f"X is {block[row, column]} at row {rows.start + row}, column {name}"
+                return self._cell(block[row, column], rows.start + row, column)
         return None
+
+    def _cell(self, value: Any, row: int, column: int) -> str:
+        name = column if self.names is None else repr(self.names[column])
+        return f"X is {value} at row {row}, column {name}"
+
+
+@jax.jit
+def _first_of(values: Any, bad: Any) -> tuple:
+    rows, columns = (jnp.arange(size) for size in bad.shape)
+    row = jnp.where(bad.any(1), rows, len(rows)).min()
+    in_row = bad & (rows == row)[:, None]
+    column = in_row.any(0).argmax()
+    return bad.any(), row, column, jnp.where(in_row & (columns == column)[None], values, 0).sum()

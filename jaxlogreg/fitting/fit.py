@@ -1,5 +1,6 @@
 """`fit`."""
 
+import os
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,13 +10,18 @@ from typing import Any
 import jax
 import numpy as np
 
+from jaxlogreg.fitting.agreement import require_same_arguments
+from jaxlogreg.fitting.checkpoints import Checkpoint, Keeper
+from jaxlogreg.fitting.checks import is_remote
+from jaxlogreg.fitting.data import read_data, read_or_stream
 from jaxlogreg.fitting.features import Features
 from jaxlogreg.fitting.labels import MonitoredClasses
 from jaxlogreg.fitting.precision import has_jax_array, precision
 from jaxlogreg.fitting.problem import Description, Model, build_problem, read_settings
-from jaxlogreg.fitting.reading import read_features, require_same_targets
+from jaxlogreg.fitting.reading import require_same_targets
 from jaxlogreg.fitting.result import Result
 from jaxlogreg.fitting.sealed import in_precision
+from jaxlogreg.fitting.shards import Shards
 from jaxlogreg.fitting.solve import solve
 from jaxlogreg.matrices.host import release_uploads
 from jaxlogreg.model.families import FamilyLike
@@ -50,7 +56,7 @@ _ADVICE = {
 
 def fit(
     X: Any,
-    y: Any,
+    y: Any = None,
     l1: Any = 0.0,
     l2: Any = 0.0,
     family: FamilyLike | None = None,
@@ -68,6 +74,7 @@ def fit(
     history: bool = True,
     monitor: Callable[[Params], Any] | None = None,
     progress: bool | None = None,
+    checkpoint: str | os.PathLike | Checkpoint | None = None,
 ) -> Result:
     """Minimise F(w, b) = Σ sᵢ·loss(xᵢ·w + b + offsetᵢ, yᵢ) / Σ sᵢ + Σ l1ⱼ·|wⱼ| + ½ Σ l2ⱼ·wⱼ².
 
@@ -76,7 +83,8 @@ def fit(
 
     Args:
         X: (n, d), an array, nested lists, a data frame or a sparse matrix. Its type sets the
-            precision.
+            precision. Also a memory map, what `shard` returns, or a function that yields the
+            batches (X, y) afresh at each call. The last two bring their own y.
         y: (n,) labels of any kind, or probabilities. (n, K) needs `family`.
         l1, l2: one number, or one per feature. The bias is never penalised.
         family: "binary", "softmax", "multilabel", "gaussian", or a convex function
@@ -97,15 +105,13 @@ def fit(
         history: whether to record every step.
         monitor: a pure function of `Params`, recorded in the history.
         progress: whether to show a bar. By default, for long fits on a terminal.
+        checkpoint: a file in which to keep the solver's state, and from which to resume.
 
     >>> x = [[0.0], [0.0], [0.0], [0.0], [1.0], [1.0], [1.0], [1.0]]
     >>> result = fit(x, ["no", "no", "no", "yes", "no", "yes", "yes", "yes"])
     >>> result.converged, result.params.weights.round(6)
     (True, array([2.197225]))
     """
-    features = read_features(X)
-    if init is not None:
-        family, classes, num_classes = inherit(init, features, y, family, classes, num_classes)
     model = Model(
         family,
         classes,
@@ -117,6 +123,27 @@ def fit(
         standardize,
     )
     traced = is_traced_call(X, y, l1, l2, model, solver, tol, init)
+    as_jax = has_jax_array(X, y, l1, l2, sample_weight, class_weight, offset, init)
+    if checkpoint is not None:
+        if traced:
+            raise ValueError(
+                "A traced fit cannot write a checkpoint. Call it outside jit and vmap."
+            )
+        checkpoint = checkpoint if isinstance(checkpoint, Checkpoint) else Checkpoint(checkpoint)
+    if not traced and is_remote(X.X if isinstance(X, Shards) else X):
+        shared = model._replace(sample_weight=None, offset=None)._asdict()
+        limits = {
+            "tol": tol,
+            "max_steps": max_steps,
+            "history": history,
+            "progress": bool(progress),
+        }
+        require_same_arguments(l1=l1, l2=l2, solver=solver, init=init, **limits, **shared)
+    X, features, y, model = (
+        read_data(X, y, model) if traced else read_or_stream(X, y, model, progress)
+    )
+    if init is not None:
+        model = Model(*inherit(init, features, y, *model[:3]), *model[3:])
     # A start, a monitor and a trace all speak of every column.
     may_narrow = init is None and monitor is None and not traced
 
@@ -131,6 +158,7 @@ def fit(
             history=history,
             monitor=None if monitor is None else _Monitor(monitor, describe),
             progress=progress,
+            keeper=checkpoint and Keeper(checkpoint, describe, features.checksums),
         )
         settings = read_settings(l1, l2, features, model)
         return replace(result, params=describe(result.params), settings=settings)
@@ -141,7 +169,7 @@ def fit(
         features.require_finite()
         return result
     report_status(result.status, result.steps, features, tol)
-    return placed(result, has_jax_array(X, y, l1, l2, sample_weight, class_weight, offset, init))
+    return placed(result, as_jax)
 
 
 def placed(result: Result, as_jax: bool) -> Result:

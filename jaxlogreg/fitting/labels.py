@@ -1,18 +1,35 @@
 """Class labels of any kind, as indices into a list of classes."""
 
+from dataclasses import dataclass, field
 from typing import Any
 
 import jax
 import narwhals as nw
 import numpy as np
 
-from jaxlogreg.fitting.checks import Checks, as_array, at, namespace
+from jaxlogreg.fitting.checks import Checks, as_array, at, namespace, stays_in_jax
 from jaxlogreg.model.limits import require_count
 from jaxlogreg.model.params import Classes
 
 
 class MonitoredClasses(Classes):
     """The classes as a monitor sees them. It is traced, though its author may not expect that."""
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Indices:
+    """Labels as their places among the classes, which a device can hold as it cannot hold text."""
+
+    values: Any
+    classes: Classes = field(metadata={"static": True})
+
+    def among(self, classes: Classes | None) -> "Indices":
+        if classes is None or classes == self.classes:
+            return self
+        places = match_classes(label_array(self.classes), classes, Checks(), "A label")
+        values = as_array("y", self.values)
+        return Indices(namespace(values).asarray(places, np.int32)[values], classes)
 
 
 def categories_of(y: Any) -> Classes | None:
@@ -107,27 +124,29 @@ def match_classes(
 
     `found` is what `find_classes` gives for the labels, if that is at hand.
     """
-    if isinstance(labels, jax.core.Tracer):
+
+    def unknown(place: tuple) -> str:
+        label = labels[place[0] : place[0] + 1].item()
+        return (
+            f"{name} is {label!r}{at(place)}, which is not among the classes "
+            f"{brief(classes)}. Correct the label, or give the right classes."
+        )
+
+    if stays_in_jax(labels):
         known = np.asarray(classes) if are_numbers(classes) else np.arange(len(classes))
         if labels.dtype.kind in "iu" and (known == np.arange(len(known))).all():
             indices = labels.astype(np.int32)
-            checks.require((indices == labels) & (indices >= 0) & (indices < len(known)), str)
+            checks.require((indices == labels) & (indices >= 0) & (indices < len(known)), unknown)
             return indices.clip(0, len(known) - 1)
         matches = labels[:, None] == known[None]
-        checks.require(matches.any(1), str)
+        checks.require(matches.any(1), unknown)
         return jax.lax.argmax(matches, 1, np.int32)
     distinct, indices = found or find_classes(labels, ordered=False)
     if tuple(distinct) == tuple(classes):
         return indices
     index = {label: i for i, label in enumerate(classes)}
     indices = np.array([index.get(label, -1) for label in distinct], np.int32)[indices]
-    checks.require(
-        indices >= 0,
-        lambda i: (
-            f"{name} is {labels.item(i)!r}{at(i)}, which is not among the classes "
-            f"{brief(classes)}. Correct the label, or give the right classes."
-        ),
-    )
+    checks.require(indices >= 0, unknown)
     return indices
 
 

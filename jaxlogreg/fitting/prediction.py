@@ -122,7 +122,10 @@ def decide(family: Family, scores: Any, threshold: Any) -> Any:
 @partial(jax.jit, static_argnums=0)
 def _answer(family: Family, scores: Array, threshold: Array | None, labels: Array | None) -> Array:
     indices = decide(family, scores, threshold).astype(jnp.int32)
-    return indices if labels is None else labels[indices]
+    if labels is None:
+        return indices
+    sharding = jax.typeof(indices).sharding
+    return labels.at[indices].get(out_sharding=sharding if any(sharding.spec) else None)
 
 
 def _as_jax_labels(labels: np.ndarray) -> np.ndarray | None:

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from narwhals.dependencies import is_pandas_series
 
-from jaxlogreg.fitting.checks import Checks, as_numbers, require_same_index
+from jaxlogreg.fitting.checks import Checks, as_numbers, require_same_index, stays_in_jax
 from jaxlogreg.fitting.features import Features
 from jaxlogreg.fitting.precision import precision
 from jaxlogreg.fitting.reading import column_names, read_features
@@ -21,7 +21,7 @@ from jaxlogreg.model.families import BUILT_IN, SOFTMAX, FamilyLike, as_family
 from jaxlogreg.model.limits import require_memory
 from jaxlogreg.model.params import Params
 from jaxlogreg.model.penalties import standardized
-from jaxlogreg.solvers.control import is_traced
+from jaxlogreg.solvers.control import is_traced, on_host
 from jaxlogreg.solvers.problem import Problem
 
 
@@ -105,7 +105,9 @@ def read_fit_targets(features: Features, y: Any, model: Model, checks: Checks) -
     )
     if targets.width > 2:
         require_memory(
-            6 * (n + features.shape[1]) * targets.width,
+            6
+            * (n // (features.spread.parts if features.spread else 1) + features.shape[1])
+            * targets.width,
             features.dtype,
             f"A fit of {n:,} rows and {targets.width:,} classes",
             'If y holds amounts, not classes, pass family="gaussian".',
@@ -187,7 +189,7 @@ def read_settings(l1: Any, l2: Any, features: Features, model: Model) -> Setting
     if model.sample_weight is not None:
         weights = as_numbers("", model.sample_weight)
         with np.errstate(over="ignore"):
-            total = weights.sum(dtype=features.dtype if is_traced(weights) else float)
+            total = on_host(weights.sum(dtype=features.dtype if stays_in_jax(weights) else float))
     flags = bool(model.fit_intercept), bool(model.standardize)
     return Settings(as_given(l1), as_given(l2), total, *flags)
 

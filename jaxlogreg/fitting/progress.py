@@ -1,16 +1,19 @@
 """Running the compiled loop in stretches, between which Python shows progress and sees Ctrl-C."""
 
-from contextlib import ExitStack, nullcontext
+from contextlib import nullcontext
+from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
 
 import jax
 import numpy as np
 
+from jaxlogreg.fitting.bar import Bar
+from jaxlogreg.fitting.checkpoints import Keeper
 from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.auto import Auto, is_small
 from jaxlogreg.solvers.control import on_host
-from jaxlogreg.solvers.driver import Driver, Log, Outcome
+from jaxlogreg.solvers.driver import Driver, Log, Outcome, Run
 from jaxlogreg.solvers.newton import Newton
 from jaxlogreg.solvers.proximal_newton import ProximalNewton
 from jaxlogreg.solvers.stopping import DUE, RUNNING
@@ -23,15 +26,19 @@ _STRETCH_SECONDS = 0.8
 _FIRST_STRETCH_WORK = 1e10
 
 
-def run_from_host(driver: Driver, init: Any, progress: bool | None) -> tuple[Outcome, Log | None]:
+def run_from_host(
+    driver: Driver, init: Any, progress: bool | None, keeper: Keeper | None
+) -> tuple[Outcome, Log | None]:
     """The outcome and the whole history, on the host."""
     with jax.disable_jit() if driver.problem.matrix.on_host else nullcontext():
-        return _run(driver, init, progress)
+        return _run(driver, init, progress, keeper)
 
 
-def _run(driver: Driver, init: Any, progress: bool | None) -> tuple[Outcome, Log | None]:
+def _run(
+    driver: Driver, init: Any, progress: bool | None, keeper: Keeper | None
+) -> tuple[Outcome, Log | None]:
     if (
-        not progress
+        not (progress or keeper or driver.problem.matrix.on_host)
         and isinstance(driver.solver, Auto | Newton | ProximalNewton)
         and is_small(driver.problem)
     ):
@@ -41,27 +48,32 @@ def _run(driver: Driver, init: Any, progress: bool | None) -> tuple[Outcome, Log
             return outcome, jax.tree.map(lambda ring: ring[: steps + 1], log)
 
     driver = driver.summarized()
-    run = driver.start(init)
-    pieces: list[Log] = []
-    recorded = 0
-    stretch = _FIRST_STRETCH_WORK / costs.gradient_step(driver.problem)
+    run, pieces = (keeper and keeper.resume(driver, init)) or (driver.start(init), [])
+    recorded = sum(len(piece.measures) for piece in pieces)
+    seconds = min(_STRETCH_SECONDS, keeper.checkpoint.seconds) if keeper else _STRETCH_SECONDS
+    stretch = _FIRST_STRETCH_WORK / costs.gradient_step(driver.problem) * seconds / _STRETCH_SECONDS
     if isinstance(driver.solver, Auto):  # Whose steps are known to cost about that.
         stretch *= 15
-    with Bar(int(driver.rule.max_steps), progress) as bar:
+    limit = 1 if driver.problem.matrix.on_host else RING if run.log is not None else 2**20
+    forecast = _Forecast(int(driver.rule.max_steps), float(driver.rule.tol))
+    with Bar(forecast.max_steps, progress) as bar:
         while True:
             status, step = map(int, on_host((run.watch.status, run.step)))
             if run.log is not None and recorded <= step:
                 slots = np.arange(recorded, step + 1) % RING
                 pieces.append(jax.tree.map(lambda ring, at=slots: ring[at], on_host(run.log)))
                 recorded = step + 1
-            bar.show(step, run.point.value)
+            if keeper:
+                keeper.keep(run, pieces, is_last=status not in (DUE, RUNNING))
+            if bar.is_due:
+                bar.show(step, run.point.value, forecast.last_step(run))
             if status == DUE:
                 run = driver.examine(run)
             elif status == RUNNING:
                 began = perf_counter()
-                limit = RING if run.log is not None else 2**20
                 run = driver.advance(run, np.int32(step + np.clip(stretch, 1, limit)))
-                stretch = _STRETCH_SECONDS * (int(run.step) - step) / (perf_counter() - began)
+                if jax.process_count() == 1:  # Else all must pause at the same step.
+                    stretch = seconds * (int(run.step) - step) / (perf_counter() - began)
             else:
                 break
     log = jax.tree.map(lambda *parts: np.concatenate(parts), *pieces) if pieces else None
@@ -76,23 +88,21 @@ def _sprint(driver: Driver, init: Any) -> tuple[Outcome, Log | None]:
     return driver.outcome(run.watch, run.step, run.point), run.log
 
 
-class Bar(ExitStack):
-    """A progress bar. Unless it is asked for, it waits for a second and for a terminal."""
+@dataclass
+class _Forecast:
+    """Where the steps will end, if they go on gaining digits as they just did."""
 
-    def __init__(self, total: int, wanted: bool | None, unit: str = "step") -> None:
-        super().__init__()
-        self.total, self.wanted, self.began = total, wanted, perf_counter()
-        self.unit = unit
-        self.bar: Any = None
+    max_steps: int
+    tol: float
+    step: int = 0
+    estimate: float = np.inf
+    end: int | None = None
 
-    def show(self, step: int, objective: Any) -> None:
-        if self.bar is None:
-            if not (self.wanted or (self.wanted is None and perf_counter() > self.began + 1)):
-                return
-            from tqdm.auto import tqdm  # Slow to import, and most fits never get here.
-
-            disable = False if self.wanted else None
-            bar = tqdm(total=self.total, initial=step, unit=self.unit, leave=False, disable=disable)
-            self.bar = self.enter_context(bar)
-        self.bar.set_postfix_str(f"objective {float(objective):.8g}", refresh=False)
-        self.bar.update(step - self.bar.n)
+    def last_step(self, run: Run) -> int:
+        step, estimate = int(run.step), float(run.watch.estimate)
+        goal = self.tol * abs(float(run.point.value))
+        if goal > 0 and 0 < estimate < self.estimate < np.inf:
+            pace = np.log(self.estimate / estimate) / (step - self.step)
+            self.end = step + int(np.ceil(np.log(estimate / goal) / pace))
+        self.step, self.estimate = step, estimate
+        return min(self.max_steps, max(self.end or self.max_steps, step + 1))

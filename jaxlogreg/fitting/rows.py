@@ -6,11 +6,12 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxlogreg.fitting.checks import Checks, as_numbers, require_rows
+from jaxlogreg.fitting.checks import Checks, as_array, as_numbers, require_rows, stays_in_jax
 from jaxlogreg.fitting.features import Features
 from jaxlogreg.fitting.targets import Targets
 from jaxlogreg.matrices.host import padded_length, upload
 from jaxlogreg.matrices.matrix import Matrix
+from jaxlogreg.matrices.sharded import Sharded
 from jaxlogreg.model.families import ONE_VS_REST, SOFTMAX, Family
 from jaxlogreg.solvers.control import is_traced
 
@@ -35,18 +36,18 @@ def read_offset(offset: Any, n: int, width: int, checks: Checks) -> Any:
     return offset.reshape(n, width)
 
 
-def row_length(features: Features, *per_row: Any) -> int:
-    """Only host rows are padded. Under a trace that would save no compilation."""
-    on_device = features.device_array is not None or is_traced(per_row)
-    return features.shape[0] if on_device else padded_length(features.shape[0])
-
-
-def to_device(array: Any, dtype: Any, length: int) -> Any:
+def to_device(array: Any, dtype: Any, length: int, padding: float | None = None) -> Any:
     if array is None:
         return None
-    if is_traced(array):
+    if stays_in_jax(array):
         return array.astype(dtype)
-    return upload(array.__getitem__, array.shape, dtype, length)
+    return upload(array.__getitem__, array.shape, dtype, length, padding)
+
+
+def row_length(features: Features, *per_row: Any) -> int:
+    """Only host rows are padded. Under a trace that would save no compilation."""
+    n = features.shape[0]
+    return padded_length(n) if features.is_padded and not is_traced(per_row) else n
 
 
 def gather_rows(
@@ -55,19 +56,19 @@ def gather_rows(
     n = features.shape[0]
     offset = read_offset(offset, n, targets.width, checks)
     length = row_length(features, targets.values, weights, offset)
-    if is_traced(weights):
-        widened = weights.astype(dtype)
-        weights = widened if weights.dtype == dtype else widened / widened.sum()
-    else:
-        read = (lambda _: 1 / n) if weights is None else weights.__getitem__
-        weights = upload(read, (n,), dtype, length, padding=0)
+    if stays_in_jax(weights) and weights.dtype != dtype:  # They sum to 1 only in their own type.
+        weights = weights.astype(dtype) / weights.astype(dtype).sum()
+    weights = np.broadcast_to(1 / n, n) if weights is None else weights
     keep_integers = targets.are_indices and targets.width > 1
-    return Rows(
-        features.matrix(dtype, length),
+    matrix = features.matrix(dtype, length)
+    per_row = (
         to_device(targets.values, np.int32 if keep_integers else dtype, length),
-        checks.poisoned(weights),
+        checks.poisoned(to_device(weights, dtype, length, padding=0)),
         to_device(offset, dtype, length),
     )
+    if isinstance(matrix, Sharded):
+        per_row = jax.tree.map(lambda array: matrix.spread.place(as_array("", array)), per_row)
+    return Rows(matrix, *per_row)
 
 
 def loss_targets(values: Any, family: Family, width: int, dtype: Any) -> Array:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,11 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from jaxlogreg.fitting.checkpoints import Keeper
 from jaxlogreg.fitting.checks import Checks, as_numbers
 from jaxlogreg.fitting.derivatives import Fitted, with_derivative
 from jaxlogreg.fitting.progress import RING, run_from_host
 from jaxlogreg.fitting.result import History, Result
 from jaxlogreg.fitting.sealed import in_precision
+from jaxlogreg.matrices.sharded import data_parallel
 from jaxlogreg.model.limits import require_count
 from jaxlogreg.model.params import Params, from_coefficients
 from jaxlogreg.solvers.auto import Auto
@@ -40,6 +43,7 @@ def solve(
     history: bool = True,
     monitor: Callable[[Params], Any] | None = None,
     progress: bool | None = None,
+    keeper: Keeper | None = None,
 ) -> Result:
     """The part of `fit` that follows `make_problem`. The arguments mean the same.
 
@@ -60,7 +64,7 @@ def solve(
             outcome, log = _run_traced(replace(driver, capacity=(max_steps + 1) * history), start)
             status, steps = outcome.counts
         else:
-            outcome, log = run_from_host(driver, start, progress)
+            outcome, log = run_from_host(driver, start, progress, keeper)
             code, steps = outcome.counts.tolist()
             status = Status(code)
         params = from_coefficients(outcome.coefficients)
@@ -127,8 +131,8 @@ def read_init(problem: Problem, init: Params | None) -> Params | None:
 
 @jax.jit
 def _run_traced(driver: Driver, init: Params | None) -> Fitted:
-    size = group_size(driver.problem)
-    fitted = in_groups(size, _run_to_the_end, *lax.stop_gradient((driver, init)))
+    run = data_parallel(partial(in_groups, group_size(driver.problem), _run_to_the_end))
+    fitted = run(*lax.stop_gradient((driver, init)))
     return with_derivative(driver, init, fitted)
 
 

@@ -1,5 +1,6 @@
 """`save` and `load`. docs/saving.md describes the file."""
 
+import glob
 import json
 import os
 import secrets
@@ -37,10 +38,37 @@ def save(path: str | os.PathLike, model: Result | Params) -> None:
             f"The path comes first, as in save(path, result), not {type(path).__name__}."
         )
     params_of(model)
-    arrays: dict[str, Any] = {}
+    write_archive(Path(path), model, {})
+
+
+def write_archive(path: Path, model: Result | Params, arrays: dict[str, Any], **facts: Any) -> None:
+    """The model, beside these arrays and with these facts in its header."""
     header = {"format": FORMAT, "version": VERSION, "model": encode(model, "model", arrays)}
-    arrays["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
-    write_atomically(Path(path), lambda file: np.savez(file, **arrays))
+    arrays["header"] = np.frombuffer(json.dumps(header | facts).encode(), np.uint8)
+    write_atomically(path, lambda file: np.savez(file, **arrays))
+
+
+def read_archive(path: str | os.PathLike) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+    """The header, with its model decoded, and the arrays."""
+    with Path(path).expanduser().open("rb") as file:
+        try:
+            arrays = _read_arrays(file)
+            header = json.loads(arrays["header"].tobytes())
+            if header["format"] != FORMAT:
+                raise ValueError(f"its format is {header['format']!r}")
+            if header["version"] <= VERSION:
+                header["model"] = decode(header["model"], arrays)
+                params_of(header["model"])
+                return header, arrays
+        except _DAMAGE as error:
+            raise ValueError(
+                f"{path} is damaged, or was not written by jaxlogreg.save ({error!r}). "
+                "Restore it from a copy, or save the model again."
+            ) from error
+    raise ValueError(
+        f"{path} has format version {header['version']}, and this jaxlogreg reads up to "
+        f"{VERSION}. Upgrade jaxlogreg."
+    )
 
 
 def load(path: str | os.PathLike, family: FamilyLike | None = None) -> Any:
@@ -48,25 +76,8 @@ def load(path: str | os.PathLike, family: FamilyLike | None = None) -> Any:
 
     A file cannot hold a function, so a model of your own family needs that `family` again.
     """
-    with Path(path).expanduser().open("rb") as file:
-        try:
-            arrays = _read_arrays(file)
-            header = json.loads(arrays["header"].tobytes())
-            if header["format"] != FORMAT:
-                raise ValueError(f"its format is {header['format']!r}")
-            if not (newer := header["version"] > VERSION):
-                model = decode(header["model"], arrays)
-                params = params_of(model)
-        except _DAMAGE as error:
-            raise ValueError(
-                f"{path} is damaged, or was not written by jaxlogreg.save ({error!r}). "
-                "Restore it from a copy, or save the model again."
-            ) from error
-    if newer:
-        raise ValueError(
-            f"{path} has format version {header['version']}, and this jaxlogreg reads up to "
-            f"{VERSION}. Upgrade jaxlogreg."
-        )
+    model = read_archive(path)[0]["model"]
+    params = params_of(model)
     if params.family != OWN_FAMILY:
         if family not in (None, params.family):
             raise ValueError(f"{path} keeps its family, {params.family!r}. Leave out family=.")
@@ -106,4 +117,11 @@ def write_atomically(path: Path, write: Callable[[IO[bytes]], Any]) -> None:
             os.fsync(file.fileno())
         draft.replace(path)
     finally:
+        draft.unlink(missing_ok=True)
+
+
+def remove_drafts(path: Path) -> None:
+    """What a process that was killed during `write_atomically` left beside this path."""
+    path = path.expanduser().resolve()
+    for draft in path.parent.glob(f".{glob.escape(path.name[:50])}.{'[0-9a-f]' * 12}.part"):
         draft.unlink(missing_ok=True)

@@ -5,8 +5,9 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxlogreg.fitting.checks import Checks, as_numbers, at, require_rows
+from jaxlogreg.fitting.checks import Checks, as_numbers, at, namespace, require_rows, stays_in_jax
 from jaxlogreg.fitting.labels import (
+    Indices,
     as_labels,
     brief,
     categories_of,
@@ -47,6 +48,11 @@ def read_targets(
     infer_classes: bool = True,
 ) -> Targets:
     """Without `infer_classes`, labels that no `classes` describe must be 0 to K - 1."""
+    if isinstance(y, Indices):
+        if family is GAUSSIAN:
+            raise ValueError("y must hold real numbers, not labels.")
+        y = y.among(read_classes(classes, num_classes)[0])
+        return _from_indices(as_labels(y.values), family, y.classes, len(y.classes))
     values = as_labels(y)
     require_rows("y", values, n)
     if values.ndim > 2 or values.shape[1:] == (0,):
@@ -62,7 +68,7 @@ def read_targets(
     if values.ndim == 2:
         return _from_columns(as_numbers("y", values), family, classes, num_classes, checks)
 
-    traced = isinstance(values, jax.core.Tracer)
+    traced = stays_in_jax(values)
     if not traced:
         require_no_missing(values, checks)
         classes = classes or (categories_of(y) if infer_classes else None)
@@ -81,7 +87,9 @@ def read_targets(
 def _may_be_fractions(values: Any) -> bool:
     if values.dtype.kind in "biuOUSTMm":
         return False
-    return isinstance(values, jax.core.Tracer) or bool((values != np.rint(values)).any())
+    return isinstance(values, jax.core.Tracer) or bool(
+        (values != namespace(values).rint(values)).any()
+    )
 
 
 def _require_probabilities(values: Any, checks: Checks, advice: str = "") -> None:

@@ -53,7 +53,12 @@ def weigh_rows(
 
     factors = _class_factors(targets, weights, class_weight, checks)
     if targets.are_indices:
-        row_factors = namespace(factors, targets.values).asarray(factors)[targets.values]
+        xp = namespace(factors, targets.values)
+        if xp is np:
+            row_factors = factors[targets.values]
+        else:  # A gather would have to be told how its result is sharded.
+            chosen = targets.values[:, None] == np.arange(len(factors), dtype=np.int32)[None]
+            row_factors = (chosen * factors[None]).sum(1)
     else:
         # A soft target is a row of each class, weighted by its probability.
         masses = _class_probabilities(targets) * factors[None]

@@ -30,14 +30,21 @@ class Dense(Matrix):
 
     @property
     def dtype(self) -> Any:
-        return self.values.dtype
+        """bfloat16 and float16 are stored as they are, and widened a block at a time."""
+        return np.dtype(np.float32) if self.values.dtype.itemsize < 4 else self.values.dtype
 
     def times(self, weights: Array) -> Array:
+        if self.values.dtype != self.dtype:
+            return self._map_blocks(lambda block: Dense(block).times(weights))
         if weights.shape[1] == 1:
             return exact_einsum("nd,d->n", self.values, weights[:, 0])[:, None]
         return exact_einsum("nd,dk->nk", self.values, weights)
 
     def column_sums(self, row_weights: Array) -> Array:
+        if self.values.dtype != self.dtype:
+            return self._fold_blocks(
+                lambda b, r: Dense(b).column_sums(r), row_weights, self._block_rows()
+            )
         if row_weights.shape[1] == 1:  # On CPU, faster than a matrix of one column.
             return exact_einsum("n,nd->d", row_weights[:, 0], self.values)[:, None]
         # Without the barrier, XLA would move the transpose onto X.
@@ -80,15 +87,7 @@ class Dense(Matrix):
         return self._fold_blocks(reach, marks, self._block_rows(), jnp.maximum)
 
     def row_squares(self, column_weights: Array, center: Array) -> Array:
-        size = self._block_rows()
-
-        def fill(index: Array, squares: Array) -> Array:
-            block = lax.dynamic_slice_in_dim(self.values, index * size, size)
-            sums = (block - center[None]) ** 2 @ column_weights
-            return lax.dynamic_update_slice_in_dim(squares, sums, index * size, 0)
-
-        n = self.shape[0]
-        return lax.fori_loop(0, -(-n // size), fill, jnp.zeros(n, self.dtype))
+        return self._map_blocks(lambda block: (block - center[None]) ** 2 @ column_weights)
 
     def gram(self, row_weights: Array, center: Array) -> Array:
         # With fewer rows, adding up the blocks would cost as much as multiplying them.
@@ -110,7 +109,7 @@ class Dense(Matrix):
         return lax.fori_loop(0, -(-d // size), add, jnp.zeros((n, n), self.dtype))
 
     def constant_columns(self, among: Array) -> tuple[Array, Array]:
-        (n, d), size = self.shape, self._block_rows(copies=4)
+        n, size = self.shape[0], self._block_rows(copies=4)
 
         def compare(carry: tuple) -> tuple:
             start, same = carry
@@ -120,14 +119,14 @@ class Dense(Matrix):
             ).any(0)
 
         index = among.argmax() if size == n else lax.cond(among[0], lambda: 0, among.argmax)
-        row = lax.dynamic_index_in_dim(self.values, index, keepdims=False)
+        row = lax.dynamic_index_in_dim(self.values, index, keepdims=False).astype(self.dtype)
         # Most columns vary in a few rows from all over, which spares the pass.
         spread = np.linspace(0, n - 1, min(size, n // 16 + 1, 2048)).astype(np.int32)
         first = np.int32(0), ~((self.take(spread).values != row[None]) & among[spread, None]).any(0)
         return lax.while_loop(lambda c: (c[0] < n) & c[1].any(), compare, first)[1], row
 
     def take(self, rows: Any) -> "Dense":
-        return Dense(jnp.take(self.values, rows, axis=0, mode="clip"))
+        return Dense(jnp.take(self.values, rows, axis=0, mode="clip").astype(self.dtype))
 
     def take_columns(self, columns: Array) -> "Dense":
         # Cell by cell: on CPU, a gather of whole columns comes out transposed.
@@ -138,12 +137,27 @@ class Dense(Matrix):
             return self if rows is None else self.take(rows)
         if rows is None:
             return self.take_columns(columns)
-        return Dense(jnp.asarray(self.values).at[rows[:, None], columns[None]].get(mode="clip"))
+        cells = jnp.asarray(self.values).at[rows[:, None], columns[None]].get(mode="clip")
+        return Dense(cells.astype(self.dtype))
 
     def _block_rows(self, copies: int = 1, at_least: int = 8) -> int:
         n, d = self.shape
-        largest = max(at_least, _BLOCK_ELEMENTS // (d * copies))
+        # An accelerator has no cache to fit, and starts each block's kernels at a cost.
+        elements = _BLOCK_ELEMENTS * (1 if jax.default_backend() == "cpu" else 16)
+        largest = max(at_least, elements // (d * copies))
         return -(-n // -(-n // largest))  # Equal blocks, so that the last one repeats few rows.
+
+    def _map_blocks(self, function: Callable[[Array], Array]) -> Array:
+        n, size = self.shape[0], self._block_rows()
+
+        def of_block(start: Any) -> Array:
+            return function(lax.dynamic_slice_in_dim(self.values, start, size).astype(self.dtype))
+
+        def fill(index: Array, values: Array) -> Array:
+            return lax.dynamic_update_slice_in_dim(values, of_block(index * size), index * size, 0)
+
+        room = jnp.zeros((n, *jax.eval_shape(of_block, 0).shape[1:]), self.dtype)
+        return lax.fori_loop(0, -(-n // size), fill, room)
 
     def _fold_blocks(
         self,
@@ -154,14 +168,14 @@ class Dense(Matrix):
     ) -> Array:
         n = self.shape[0]
         if size == n:
-            return term(self.values, row_weights)
+            return term(self.values.astype(self.dtype), row_weights)
 
         def block_term(index: Array) -> Array:
             start, unseen = block_at(index, size, n)
             part = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=size)
-            return term(part(self.values), part(row_weights) * unseen[:, None])
+            return term(part(self.values).astype(self.dtype), part(row_weights) * unseen[:, None])
 
-        like = jax.eval_shape(term, self.values[:1], row_weights[:1])
+        like = jax.eval_shape(block_term, 0)
         return lax.fori_loop(
             0, -(-n // size), lambda i, total: combine(total, block_term(i)), jnp.zeros_like(like)
         )

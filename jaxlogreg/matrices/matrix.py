@@ -1,7 +1,7 @@
 """What the solvers need of X, however it is stored."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
@@ -16,6 +16,30 @@ class Matrix(ABC):
     """
 
     on_host: ClassVar[bool] = False
+
+    @property
+    def at_hand(self) -> Any:
+        """Evenly spread rows that `take` finds cheaply, if it does not find all so."""
+        return None
+
+    @property
+    def parts(self) -> int:
+        """The number of devices that each hold as many rows as this."""
+        return 1
+
+    def sum_parts(self, value: Any) -> Any:
+        """From a sum over this device's rows to the sum over all."""
+        return value
+
+    def max_parts(self, value: Array) -> Array:
+        return value
+
+    def pieces(self, per_row: Any, row_weights: Any) -> Iterator[tuple["Matrix", Any, Any, Any]]:
+        """One pass in pieces that suit `take`, each with its rows' values, weights and slice.
+
+        The slice is None if the piece is all there is.
+        """
+        yield self, per_row, row_weights, None
 
     @property
     @abstractmethod
@@ -85,16 +109,18 @@ class Matrix(ABC):
     ) -> tuple[Array, Array, Any]:
         """X·W, then Xᵀ·R for an R that depends on it row by row. Two products, perhaps one read.
 
-        `respond(X·W, row_weights, per_row)` may be called on any block of rows. It returns R, an
-        array of the same shape to keep, and sums that rows of weight 0 do not change. The
-        result is Xᵀ·R, the kept array and the sums.
+        `respond(X·W, row_weights, per_row)` is a pytree that may be called on any block of rows.
+        It returns R, an array of the same shape to keep, and sums that rows of weight 0 do not
+        change. The result is Xᵀ·R, the kept array and the sums.
         """
         response, kept, sums = respond(self.times(weights), row_weights, per_row)
         return self.column_sums(response), kept, sums
 
     def column_moments(self, row_weights: Array) -> tuple[Array, Array]:
         """Each column's mean and variance, for row weights (n,)."""
-        row_weights = row_weights / jnp.maximum(row_weights.sum(), jnp.finfo(self.dtype).tiny)
+        row_weights = row_weights / jnp.maximum(
+            self.sum_parts(row_weights.sum()), jnp.finfo(self.dtype).tiny
+        )
         mean = self.column_sums(row_weights[:, None])[:, 0]
         constant, _ = self.constant_columns(row_weights > 0)
         # A constant's mean may round, but its variance must be exactly 0.

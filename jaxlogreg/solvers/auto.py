@@ -9,6 +9,7 @@ from jax import lax
 from jaxlogreg.model.params import Params
 from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.certificates import no_certificate
+from jaxlogreg.solvers.control import compiled
 from jaxlogreg.solvers.curvature import Scaling
 from jaxlogreg.solvers.hessian_models import Sampled, choose_model
 from jaxlogreg.solvers.lbfgs import LBFGS, LBFGSState
@@ -74,7 +75,7 @@ class Auto(Solver):
         pilot, scaling = _pilot(problem, params, rows)
         fitted = _fit_pilot(pilot, params)
         point = problem.evaluate(fitted.params)
-        point = point.after(fitted.point.passes * rows / problem.rows)
+        point = point.after(fitted.point.passes * rows / problem.own_rows)
         preconditioner = replace(
             Preconditioner.unbuilt(problem, point, scaling, model),
             built=model.of_all_rows(pilot, fitted.point),
@@ -85,7 +86,9 @@ class Auto(Solver):
         missed = (problem.facts.varies & ~pilot.facts.varies).any()
         state = state._replace(decrease=jnp.where(missed, 0, state.decrease))
         # With hundreds of rows per coefficient, the model gets a step's length right too.
-        precise = not model.per_logit and rows >= 200 * problem.hessian_shape[1]
+        precise = (
+            not model.per_logit and rows * problem.matrix.parts >= 200 * problem.hessian_shape[1]
+        )
         return state._replace(is_sure=jnp.array(True)) if precise else state
 
 
@@ -95,7 +98,9 @@ def is_small(problem: Problem) -> bool:
 
 def _pilot_rows(problem: Problem) -> int:
     """As many as six Newton steps can read in the time of one full step, within limits."""
-    n = problem.matrix.shape[0]
+    n, at_hand = problem.matrix.shape[0], problem.matrix.at_hand
+    if at_hand is not None:  # A pass costs far more than any of this.
+        return len(at_hand)
     per_row = costs.newton_step(problem) / n
     return min(n // 12, 2**15, int(costs.gradient_step(problem) / per_row / 6))
 
@@ -104,7 +109,7 @@ def _pilot(problem: Problem, params: Params, size: int) -> tuple[Problem, Scalin
     rows = uniform_rows(problem, size)
     weights = problem.weights[rows]
     tiny = jnp.finfo(problem.dtype).tiny
-    pilot = problem.take(rows, weights / jnp.maximum(weights.sum(), tiny))
+    pilot = problem.take(rows, weights / jnp.maximum(problem.matrix.sum_parts(weights.sum()), tiny))
     constant, _ = pilot.matrix.constant_columns(weights > 0)
     varies = problem.facts.varies & ~(constant & problem.fit_intercept)
     pilot = replace(pilot, summary=problem.facts._replace(varies=varies))
@@ -114,9 +119,10 @@ def _pilot(problem: Problem, params: Params, size: int) -> tuple[Problem, Scalin
     return replace(pilot, l2=problem.l2 + prior), scaling
 
 
+@compiled
 def _fit_pilot(pilot: Problem, params: Params) -> NewtonState:
     """Newton steps until they gain less than the sample's own error, about p/m."""
-    error = pilot.shape[0] * pilot.shape[1] / pilot.matrix.shape[0]
+    error = pilot.shape[0] * pilot.shape[1] / (pilot.matrix.shape[0] * pilot.matrix.parts)
 
     def step(carry: tuple) -> tuple:
         state, steps, _ = carry

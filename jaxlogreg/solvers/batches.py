@@ -10,6 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
+from jax.sharding import PartitionSpec
 
 from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.tracing import Flat, of_chosen
@@ -37,6 +38,9 @@ def _grouped(function: Callable, size: int) -> Callable:
 
     @wrapped.def_vmap
     def batch(count: int, mapped: list[bool], *values: Any) -> tuple[list, list[bool]]:
+        sharding = jax.typeof(of_chosen(function, values, mapped)[1][0]).sharding
+        if sharding.spec[0] is not None:  # Each device groups its own members.
+            return _on_devices(wrapped, sharding, mapped, values)
         groups = -(-count // max(size, 1))
         members = -(-count // max(groups, 1))
 
@@ -52,6 +56,16 @@ def _grouped(function: Callable, size: int) -> Callable:
         return outputs, [True] * len(outputs)
 
     return wrapped
+
+
+def _on_devices(function: Callable, sharding: Any, mapped: list[bool], values: tuple) -> tuple:
+    members = PartitionSpec(sharding.spec[0])
+    specs = tuple(members if is_mapped else PartitionSpec() for is_mapped in mapped)
+    each = jax.vmap(function, [0 if is_mapped else None for is_mapped in mapped])
+    outputs = jax.shard_map(
+        each, mesh=sharding.mesh, in_specs=specs, out_specs=members, check_vma=False
+    )(*values)
+    return outputs, [True] * len(outputs)
 
 
 def _by_slices(function: Callable, stacks: list, members: int) -> list:

@@ -15,6 +15,7 @@ from jax import Array
 
 from jaxlogreg.model.families import GAUSSIAN
 from jaxlogreg.solvers.conjugate_gradient import conjugate_gradient
+from jaxlogreg.solvers.control import compiled
 from jaxlogreg.solvers.curvature import Hessian, Scaling
 from jaxlogreg.solvers.points import Line, Point, inner
 from jaxlogreg.solvers.problem import Problem
@@ -86,10 +87,14 @@ def sample_certificate(problem: Problem, point: Point, size: int) -> Certificate
     """The bound from the curvature of `size` rows. It makes no pass over X."""
     rows = uniform_rows(problem, size)
     sample = problem.take(rows, problem.weights[rows])
-    hessian, start = sample.hessian(point._replace(logits=point.logits[rows]))
-    line = sample.line(start, -sample.solve(hessian, point.gradient))
-    gap, has_optimum = newton_certificate(line, hessian)
+    gap, has_optimum = _from_sample(sample, point._replace(logits=point.logits[rows]))
     return Certificate(gap + _drift(problem, point), has_optimum)
+
+
+@compiled
+def _from_sample(sample: Problem, point: Point) -> Certificate:
+    hessian, start = sample.hessian(point)
+    return newton_certificate(sample.line(start, -sample.solve(hessian, point.gradient)), hessian)
 
 
 def penalty_certificate(problem: Problem, point: Point, target: Array) -> Certificate:
@@ -102,11 +107,11 @@ def penalty_certificate(problem: Problem, point: Point, target: Array) -> Certif
         return problem.residual_changes(point.logits, bias_step)
 
     diagonal = jnp.maximum(
-        problem.curvatures(point).sum(0, keepdims=True), jnp.finfo(problem.dtype).tiny
+        problem.sum_rows(problem.curvatures(point)), jnp.finfo(problem.dtype).tiny
     )
     least = problem.eps**0.5  # Eigenvalue of the bias's Hessian, scaled to a unit diagonal.
     bias = conjugate_gradient(
-        lambda step: row_changes(step).sum(0, keepdims=True),
+        lambda step: problem.sum_rows(row_changes(step)),
         lambda residual: problem.centered(problem.centered(residual) / diagonal),
         -point.gradient[-1:],
         lambda now: now.misfit <= least * target,
@@ -132,7 +137,7 @@ def is_gentle(problem: Problem, logits: Array, change: Array) -> Array:
             change -= (jax.nn.softmax(logits) * change).sum(1, keepdims=True)
         # A row whose curvature has underflowed took no part in the step.
         gentle = (jnp.abs(change) <= _GENTLE) | (curvatures == 0)
-    return (gentle | (problem.weights[:, None] == 0)).all()
+    return ~problem.max_rows(~gentle & (problem.weights[:, None] != 0))
 
 
 def _drift(problem: Problem, point: Point) -> Array:
@@ -141,4 +146,6 @@ def _drift(problem: Problem, point: Point) -> Array:
     sample = problem.take(rows, problem.weights[rows])
     kept = point._replace(logits=point.logits[rows])
     error = sample.logits(point.coefficients) - kept.logits
-    return inner(sample.curvatures(kept), error**2) * (problem.matrix.shape[0] / len(rows))
+    return problem.inner_rows(sample.curvatures(kept), error**2) * (
+        problem.matrix.shape[0] / len(rows)
+    )

@@ -1,7 +1,7 @@
 """Control flow that works on concrete values and on tracers alike."""
 
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from typing import Any, TypeVar
 
 import jax
@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 
 T = TypeVar("T")
+F = TypeVar("F", bound=Callable)
 
 
 def is_traced(*trees: Any) -> bool:
@@ -56,6 +57,20 @@ def _where_members_want(count: int, mapped: list, *arguments: Any) -> tuple[Any,
     axes = jax.tree.map(lambda is_mapped: 0 if is_mapped else None, tuple(mapped))
     chosen = jax.vmap(choose, axes)(*arguments)
     return chosen, jax.tree.map(lambda _: True, chosen)
+
+
+def compiled(function: F, static: int | None = None) -> F:
+    """Compiled even among a stream's steps, which run from Python. It must not read the stream."""
+    jitted = jax.jit(function, static_argnums=static)
+
+    @wraps(function)
+    def call(*arguments: Any) -> Any:
+        if not jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+            return function(*arguments)
+        with jax.disable_jit(False):
+            return jitted(*arguments)
+
+    return call  # type: ignore[return-value]
 
 
 def on_host(values: T) -> T:

@@ -1,10 +1,13 @@
 """The Hessian and its diagonal, held on centred and scaled columns where they keep their digits."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
+
+from jaxlogreg.solvers.control import compiled
 
 RIDGE = 8
 """What is added to the unit diagonal, in units of eps: just over its rounding error."""
@@ -88,6 +91,7 @@ class Hessian(NamedTuple):
         return (pivots > jnp.cbrt(self.ridge)).sum()
 
 
+@partial(compiled, static=4)
 def factorize(
     blocks: Array, center: Array, l2: Array, movable: Array, ridge: float | None
 ) -> Hessian:

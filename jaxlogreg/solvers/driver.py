@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlogreg.matrices.sharded import BY_DEVICES, Sharded, data_parallel, layout, marked
 from jaxlogreg.model.params import Params, from_coefficients, to_coefficients
 from jaxlogreg.solvers import stopping
 from jaxlogreg.solvers.control import when
@@ -33,6 +34,9 @@ class Run(NamedTuple):
     step: Array
     watch: Watch
     log: Log | None
+
+    def layout(self) -> "Run":
+        return Run(marked(self.state, BY_DEVICES), *layout(self[1:]))
 
 
 class Outcome(NamedTuple):
@@ -96,6 +100,7 @@ class Driver:
         return solver.init(problem, from_coefficients(start))
 
     @jax.jit
+    @data_parallel
     def start(self, params: Params | None) -> Run:
         return self.run_from(self.first_state(params))
 
@@ -116,6 +121,7 @@ class Driver:
         return lax.fori_loop(0, steps, step, state)
 
     @jax.jit
+    @data_parallel
     def advance(self, run: Run, until: Array) -> Run:
         """Take steps up to number `until`, or until the rule stops them or wants an examination."""
 
@@ -163,6 +169,8 @@ class Driver:
 
     def examine(self, run: Run) -> Run:
         """Hold the examination that is due. Its passes are not counted as the solver's."""
+        if isinstance(self.problem.matrix, Sharded):
+            return _examine_everywhere(self, run)
         point = run.state.point if hasattr(run.state, "point") else self._evaluate(run.point)
         request = self._request(run.watch, run.step, run.point)
         finding = examine(self.problem, point, request, hasattr(run.state, "certificate"))
@@ -246,6 +254,9 @@ class Driver:
             lambda ring, x: lax.dynamic_update_index_in_dim(ring, x, slot, 0), log, entry
         )
         return run._replace(log=log)
+
+
+_examine_everywhere = jax.jit(data_parallel(Driver.examine))
 
 
 def passes_of(state: Any, step: Array | int) -> Array | int:

@@ -27,13 +27,13 @@ def _blockwise_rate(problem: Problem) -> float:
 
 def choose_model(problem: Problem) -> HessianModel | None:
     """The best model that takes little more memory than X itself, if any does."""
-    n, d = problem.matrix.shape
-    size, width = problem.shape
-    cells = problem.matrix.cells
+    matrix, (size, width) = problem.matrix, problem.shape
+    n, d, cells = matrix.shape[0] * matrix.parts, matrix.shape[1], matrix.cells
     if width * min(n, d) ** 2 > max(2 * cells, 2**23):
         return None
-    if n < d:  # Its survey reads X as a dense matrix.
-        return RowSpace() if n * d <= max(cells, 2**23) else None
+    if n < d:  # Its survey reads all of X as one dense matrix.
+        is_whole = matrix.parts == 1 and not matrix.on_host
+        return RowSpace() if is_whole and n * d <= max(cells, 2**23) else None
     whole = costs.hessian(problem, rows=8 * size * width) < costs.gradient_step(problem)
     return Sampled(per_logit=width > 1 and (problem.family.independent or not whole))
 
@@ -91,7 +91,7 @@ class Sampled:
             rows, factors = importance_sample(curvatures.sum(1) * survey, size)
             sample = problem.take(rows, factors * problem.weights[rows])
             hessian, _ = sample.hessian(point._replace(logits=point.logits[rows]))
-        return hessian, point.after(problem.shape[1] * size / problem.rows)
+        return hessian, point.after(problem.shape[1] * size / problem.own_rows)
 
     def of_all_rows(self, sample: Problem, point: Point) -> Hessian:
         """What `build` returns, from a sample that is already drawn."""

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlogreg.matrices.sharded import BY_ROWS, data_parallel, layout
 from jaxlogreg.solvers.curvature import Hessian, factorize
 from jaxlogreg.solvers.lbfgs import Pairs
 from jaxlogreg.solvers.leverage import inverse_root, map_forms
@@ -28,6 +29,9 @@ class Descent(NamedTuple):
     decrement: Array
     steps: Array
 
+    def layout(self) -> "Descent":
+        return Descent(*layout(self[:]))._replace(weights=BY_ROWS)  # type: ignore[arg-type]
+
 
 class Likelihood(NamedTuple):
     """The problem's objective, less log det(N·H) / 2N if `firth` is N, the number of observations.
@@ -46,7 +50,11 @@ class Likelihood(NamedTuple):
         return cls(problem, problem.movable & ~is_reference[None], firth)
 
     @jax.jit
-    def evaluate(self, coefficients: Array) -> tuple[Point, Array]:
+    @data_parallel
+    def value(self, coefficients: Array) -> Array:
+        return self._evaluate(coefficients)[0].value
+
+    def _evaluate(self, coefficients: Array) -> tuple[Point, Array]:
         """The point, and `Descent.weights` there."""
         problem = self.problem
         point = problem.evaluate(coefficients)
@@ -72,6 +80,7 @@ class Likelihood(NamedTuple):
         return penalised.after(4), problem.weights + terms[:, 0] / self.firth
 
     @jax.jit
+    @data_parallel
     def minimize(self, start: Array, moving: Array, tol: Array, max_steps: Array) -> Descent:
         """Newton steps on the `moving` coefficients. BFGS pairs add what Firth's penalty bends."""
         problem = self.problem
@@ -92,7 +101,7 @@ class Likelihood(NamedTuple):
             decrement /= problem.facts.null_value
             return Descent(new, weights, pairs, decrement, now.steps + 1)
 
-        point, weights = self.evaluate(start)
+        point, weights = self._evaluate(start)
         pairs = Pairs.empty(_MEMORY, start)
         first = Descent(point, weights, pairs, jnp.full_like(point.value, jnp.inf), jnp.int32(0))
         return lax.while_loop(lambda s: (s.decrement > tol) & (s.steps < max_steps), step, first)
@@ -101,13 +110,15 @@ class Likelihood(NamedTuple):
         problem = self.problem
         reach = jnp.abs(problem.matrix.affine(direction) * (problem.weights[:, None] > 0))
         # A row that is far out already may go as far again.
-        longest = jnp.minimum(1, ((_LONGEST_MOVE + jnp.abs(start.logits)) / reach).min())
+        longest = jnp.minimum(
+            1, 1 / problem.max_rows(reach / (_LONGEST_MOVE + jnp.abs(start.logits)))
+        )
         rounding = problem.eps**0.5 * problem.facts.null_value
 
         def attempt(carry: tuple) -> tuple:
             before, _, halvings, _ = carry
             length = longest / 2.0**halvings
-            point, weights = self.evaluate(start.coefficients + length * direction)
+            point, weights = self._evaluate(start.coefficients + length * direction)
             fell = point.value <= start.value - length * decrement / 1e4
             # Slopes keep their digits after differences of the objective have rounded away.
             flat = jnp.abs(inner(point.gradient, direction)) <= decrement

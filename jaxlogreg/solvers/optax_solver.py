@@ -1,5 +1,6 @@
 """Any optax optimizer, on the full batch or on minibatches."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -9,8 +10,9 @@ import optax
 from jax import Array, lax
 
 from jaxlogreg.model.limits import require_count
-from jaxlogreg.model.params import Params, from_coefficients
-from jaxlogreg.solvers.points import Point
+from jaxlogreg.model.params import Params, from_coefficients, to_coefficients
+from jaxlogreg.solvers.control import compiled
+from jaxlogreg.solvers.points import Point, inner
 from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.solver import Solver
 
@@ -76,14 +78,19 @@ class Optax(Solver):
 
     def step(self, problem: Problem, state: Any) -> FullBatchState | EpochState:
         if self.batch_size is not None:
-            return self._epoch(problem, state, min(self.batch_size, problem.matrix.shape[0]))
+            return self._epoch(problem, state)
         params, optimizer = self._update(problem, state.point, state.optimizer)
         return FullBatchState(problem.evaluate(params, after=state.point), optimizer)
 
     def _update(self, problem: Problem, point: Point, state: Any) -> tuple[Params, Any]:
         gradient = from_coefficients(point.gradient)
         updates, new_state = optax.with_extra_args_support(self.optimizer).update(
-            gradient, state, point.params, value=point.value, grad=gradient, value_fn=problem.value
+            gradient,
+            state,
+            point.params,
+            value=point.value,
+            grad=gradient,
+            value_fn=_value_function(problem),
         )
         params = optax.apply_updates(point.params, updates)
         # A NumPy float64 among its settings must not widen the state of a float32 fit.
@@ -95,27 +102,50 @@ class Optax(Solver):
         # An optimizer may move even what has no gradient.
         return Params(params.weights, params.bias * problem.fit_intercept), state
 
-    def _epoch(self, problem: Problem, state: EpochState, size: int) -> EpochState:
+    def _epoch(self, problem: Problem, state: EpochState) -> EpochState:
         key, subkey = jax.random.split(state.key)
-        order = jnp.arange(problem.matrix.shape[0], dtype=jnp.int32)
-        if self.shuffle:
-            order = _shuffled(subkey, order, problem.rows)
-
-        def batch_step(index: Array, carry: tuple) -> tuple:
-            params, optimizer, total = carry
-            places = index * size + jnp.arange(size, dtype=jnp.int32)
-            rows, real = order.at[places].get(mode="clip"), places < problem.rows
-            # Dividing by the batch's own weight instead would bias the gradient.
-            count = jnp.minimum(size, problem.rows - index * size)
-            weights = problem.weights[rows] * real * problem.rows / count
-            batch = problem.take(rows, weights)
-            point = batch.evaluate(params)
-            return *self._update(batch, point, optimizer), total + point.value
-
-        batches = -(-problem.rows // size)
-        first = state.params, state.optimizer, jnp.zeros((), problem.dtype)
-        params, optimizer, total = lax.fori_loop(0, batches, batch_step, first)
+        sums = state.params, state.optimizer, jnp.zeros((), problem.dtype), jnp.int32(0)
+        for piece in problem.pieces():
+            run = Optax._batches if piece.matrix.on_host else _compiled_batches
+            sums = run(self, piece, problem.own_rows, subkey, sums)
+            subkey = jax.random.fold_in(subkey, 1)
+        params, optimizer, total, batches = sums
         return EpochState(params, optimizer, key, state.passes + 2, total / batches)
+
+    def _batches(self, piece: Problem, of_rows: Array, key: Array, sums: tuple) -> tuple:
+        """Each device takes its part of every batch from its own rows."""
+        assert self.batch_size is not None
+        size = min(-(-self.batch_size // piece.matrix.parts), piece.matrix.shape[0])
+        order = jnp.arange(piece.matrix.shape[0], dtype=jnp.int32)
+        if self.shuffle:
+            order = _shuffled(key, order, piece.rows)
+
+        def batch_step(index: Array, sums: tuple) -> tuple:
+            params, optimizer, total, batches = sums
+            places = index * size + jnp.arange(size, dtype=jnp.int32)
+            rows, real = order.at[places].get(mode="clip"), places < piece.rows
+            # Dividing by the batch's own weight instead would bias the gradient.
+            count = jnp.minimum(size, piece.rows - index * size)
+            batch = piece.take(rows, piece.weights[rows] * real * of_rows / count)
+            point = batch.evaluate(params)
+            return *self._update(batch, point, optimizer), total + point.value, batches + 1
+
+        return lax.fori_loop(0, -(-piece.rows // size), batch_step, sums)
+
+
+_compiled_batches = compiled(Optax._batches)
+
+
+def _value_function(problem: Problem) -> Callable[[Params], Array]:
+    """With the problem's own gradient: JAX's would miss the other devices' rows."""
+    value = jax.custom_jvp(problem.value)
+
+    @value.defjvp
+    def slope(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+        point = problem.evaluate(*primals)
+        return point.value, inner(point.gradient, to_coefficients(*tangents))
+
+    return problem.value if problem.matrix.parts == 1 else value
 
 
 def _shuffled(key: Array, order: Array, rows: Array) -> Array:

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlogreg.matrices.sharded import BY_ROWS, layout, marked
 from jaxlogreg.model.params import Params, from_coefficients
 from jaxlogreg.solvers.control import when
 
@@ -44,6 +45,9 @@ class Point(NamedTuple):
     def params(self) -> Params:
         return from_coefficients(self.coefficients)
 
+    def layout(self) -> "Point":
+        return Point(*layout(self[:-1]), marked(self.logits, BY_ROWS))
+
     def after(self, passes: Any) -> "Point":
         """This point, with more passes on its count."""
         return self._replace(passes=self.passes + passes)
@@ -70,8 +74,8 @@ class Line(NamedTuple):
     def at(self, length: Array) -> Trial:
         problem, coefficients = self.problem, self.coefficients(length)
         logits = self.start.logits + length * self.logit_change
-        residuals = lax.optimization_barrier(problem.residuals(logits))  # As in `loss_at`.
-        slope = inner(residuals, self.logit_change)
+        residuals = lax.optimization_barrier(problem.residuals(logits))  # As in `total_loss`.
+        slope = problem.inner_rows(residuals, self.logit_change)
         slope += inner(problem.l2_times(coefficients), self.direction)
         if problem.l1 is not None:  # At a kink, the slope on the way there.
             signs = jnp.sign(jnp.where(coefficients == 0, -self.direction, coefficients))
@@ -89,7 +93,7 @@ class Line(NamedTuple):
         """How much the slope of the objective's smooth part has risen at a trial."""
         change = trial.residuals - self.problem.residuals(self.start.logits)
         penalty = trial.length * self.problem.l2_times(self.direction)
-        return inner(change, self.logit_change) + inner(penalty, self.direction)
+        return self.problem.inner_rows(change, self.logit_change) + inner(penalty, self.direction)
 
     def reach(self, trial: Trial) -> Point:
         """The point of a trial with no pass, and so with the start's gradient."""
@@ -118,7 +122,7 @@ class Line(NamedTuple):
 
     def move_or_afresh(self, trial: Trial) -> Point:
         """Afresh only after a leap, whose rounding errors could dwarf the logits that it leaves."""
-        leaped = jnp.abs(self.logit_change).max() * trial.length > _LEAP
+        leaped = self.problem.max_rows(jnp.abs(self.logit_change)) * trial.length > _LEAP
         return when(
             leaped, lambda old: self.problem.evaluate(old.coefficients, old), self.move(trial)
         )

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlogreg.matrices.dense import Dense
 from jaxlogreg.solvers.control import when
 from jaxlogreg.solvers.curvature import Scaling
 from jaxlogreg.solvers.points import Point
@@ -76,10 +77,15 @@ class Preconditioner:
     ) -> "Preconditioner":
         survey: Any = None
         built: Any = None
-        # A compiled loop needs room for the model from the start.
-        if model is not None and not problem.matrix.on_host:
-            survey, _ = jax.eval_shape(model.survey, problem, point, scaling)
-            built, _ = jax.eval_shape(model.build, problem, point, survey)
+        # A compiled loop and a checkpoint need room for the model from the start.
+        if model is not None:
+            if problem.matrix.on_host:
+                problem = replace(
+                    problem, matrix=Dense(jax.ShapeDtypeStruct(problem.matrix.shape, problem.dtype))
+                )
+            with jax.disable_jit(False):
+                survey, _ = jax.eval_shape(model.survey, problem, point, scaling)
+                built, _ = jax.eval_shape(model.build, problem, point, survey)
         survey, built = jax.tree.map(jnp.zeros_like, (survey, built))
         return cls(
             scaling,

@@ -1,6 +1,6 @@
 """`Problem`: the data and the objective, and every way in which a solver may reach the rows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,11 +9,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlogreg.matrices.matrix import Matrix
+from jaxlogreg.matrices.sharded import BY_ROWS, layout, marked
 from jaxlogreg.model.families import Family
 from jaxlogreg.model.params import Params, to_coefficients
 from jaxlogreg.model.penalties import half_squares, least_subgradient
 from jaxlogreg.solvers.curvature import Hessian, Scaling, factorize, scaling_from
 from jaxlogreg.solvers.points import Line, Point, finite_or_zero, inner
+from jaxlogreg.solvers.row_terms import Response, row_curvatures, row_residuals, total_loss
 from jaxlogreg.solvers.summary import Summary, summarize
 
 _STATIC = {"static": True}
@@ -58,8 +60,31 @@ class Problem:
         """The problem with its summary, as solvers need it."""
         if self.summary is not None:
             return self
-        rows = self.matrix, self.targets, self.weights, self.offset
-        return replace(self, summary=summarize(*rows, self.family, self.width, self.fit_intercept))
+        return replace(self, summary=summarize(self))
+
+    def layout(self) -> "Problem":
+        per_row = {name: getattr(self, name) for name in ("matrix", "targets", "weights", "offset")}
+        return replace(
+            self,
+            **layout({"l1": self.l1, "l2": self.l2, "rows": self.rows, "summary": self.summary}),
+            **marked(per_row, BY_ROWS),
+        )
+
+    @property
+    def own_rows(self) -> Array:
+        """The rows on this device, without the padding at their end."""
+        return jnp.minimum(self.rows, self.matrix.shape[0])
+
+    def sum_rows(self, values: Array) -> Array:
+        """From (n, K) to (1, K), over the rows of every device."""
+        return self.matrix.sum_parts(values.sum(0, keepdims=True))
+
+    def inner_rows(self, a: Array, b: Array) -> Array:
+        return self.matrix.sum_parts(inner(a, b))
+
+    def max_rows(self, values: Array) -> Array:
+        """Of booleans, whether any holds."""
+        return self.matrix.max_parts(values.max())
 
     @property
     def facts(self) -> Summary:
@@ -115,13 +140,7 @@ class Problem:
         coefficients = to_coefficients(where) if isinstance(where, Params) else where
         passes = jnp.full((), 2, self.dtype) if after is None else after.passes + 2
 
-        def respond(products: Array, weights: Array, rows: tuple) -> tuple:
-            block = replace(self, weights=weights, targets=rows[0], offset=rows[1])
-            logits = products + coefficients[-1:]
-            logits = logits if block.offset is None else logits + block.offset
-            residuals = block.residuals(logits)
-            return residuals, logits, (block.loss_at(logits), residuals.sum(0, keepdims=True))
-
+        respond = Response(coefficients[-1:], self.family)
         slopes, logits, (loss, bias_slope) = self.matrix.round_trip(
             coefficients[:-1], respond, self.weights, (self.targets, self.offset)
         )
@@ -190,13 +209,13 @@ class Problem:
         curvatures = self.curvatures(point)
         center = self.center(curvatures)
         squares = self.matrix.column_squares(curvatures, center)
-        return center, jnp.concatenate([squares, curvatures.sum(0, keepdims=True)])
+        return center, jnp.concatenate([squares, self.sum_rows(curvatures)])
 
     def row_lengths(self, point: Point, scaling: Scaling) -> tuple[Array, Point]:
         """In proportion to each row's squared length on scaled columns. One pass."""
         shares = (scaling.scale[:-1] / scaling.scale.max()) ** 2
         squares = self.matrix.row_squares(shares.mean(1), scaling.center)
-        return squares + inner(self.weights, squares) / self.shape[0], point.after(1)
+        return squares + self.inner_rows(self.weights, squares) / self.shape[0], point.after(1)
 
     def hessian(self, point: Point, ridge: float | None = None) -> tuple[Hessian, Point]:
         """The exact Hessian, factorised. Two passes, or 1 + K if the logits interact."""
@@ -238,6 +257,15 @@ class Problem:
     def take(self, rows: Array, weights: Array) -> "Problem":
         """The problem on some of the rows, with new weights: a minibatch or a sample."""
         return self._of_rows(self.matrix.take(rows), rows, weights)
+
+    def pieces(self) -> Iterator["Problem"]:
+        """One pass, in pieces that suit `take`. Their weights still sum to 1 over all."""
+        pieces = self.matrix.pieces((self.targets, self.offset), self.weights)
+        for matrix, (targets, offset), weights, span in pieces:
+            rows = self.own_rows if span is None else jnp.int32(span.stop - span.start)
+            yield replace(
+                self, matrix=matrix, targets=targets, weights=weights, offset=offset, rows=rows
+            )
 
     def part(self, rows: Array | None, weights: Array, columns: Array) -> "Problem":
         """The loss on a few of the columns, and on all rows or some with new weights."""
@@ -295,24 +323,17 @@ class Problem:
 
     def curvatures(self, point: Point) -> Array:
         """The weighted diagonals of the rows' Hessians, (n, K)."""
-        # A row far on the wrong side has a slope but no curvature. This floor, below rounding
-        # otherwise, keeps Newton's step finite when there are only such rows.
-        slopes = jnp.abs(self.family.gradients(point.logits, self.targets))
-        floor = self.eps * jnp.minimum(slopes, 1)
-        curvatures = self.family.curvatures(point.logits, self.targets)
-        return self.weights[:, None] * jnp.maximum(curvatures, floor)
+        return row_curvatures(self.family, point.logits, self.targets, self.weights)
 
     def loss_at(self, logits: Array) -> Array:
-        # Fused into a sum, the exponentials take five times as long on CPU.
-        losses = lax.optimization_barrier(self.family.losses(logits, self.targets))
-        return inner(self.weights, losses)
+        return self.matrix.sum_parts(total_loss(self.family, logits, self.targets, self.weights))
 
     def value_at(self, coefficients: Array, logits: Array) -> Array:
         return self.loss_at(logits) + self.penalty(coefficients)
 
     def residuals(self, logits: Array) -> Array:
         """The weighted gradients of the rows' losses, (n, K)."""
-        return self.weights[:, None] * self.family.gradients(logits, self.targets)
+        return row_residuals(self.family, logits, self.targets, self.weights)
 
     def residual_changes(self, logits: Array, logit_change: Array) -> Array:
         """The weighted Hessians of the rows' losses times a change in their logits, (n, K)."""
@@ -325,7 +346,7 @@ class Problem:
 
     def pull_back(self, rows: Array) -> Array:
         """The chain rule through X: from derivatives in the logits to the coefficients."""
-        bias = rows.sum(0, keepdims=True) * self.fit_intercept
+        bias = self.sum_rows(rows) * self.fit_intercept
         return jnp.concatenate([self.matrix.column_sums(rows), bias])
 
     def l2_times(self, coefficients: Array) -> Array:
@@ -341,5 +362,5 @@ class Problem:
         if not self.fit_intercept:
             return jnp.zeros_like(self.l2)
         weights = curvatures.sum(1, keepdims=True)
-        total = jnp.maximum(weights.sum(), jnp.finfo(self.dtype).tiny)
+        total = jnp.maximum(self.sum_rows(weights)[0, 0], jnp.finfo(self.dtype).tiny)
         return self.matrix.column_sums(weights)[:, 0] / total

@@ -17,8 +17,11 @@ def _offsets(size: int) -> np.ndarray:
 
 def uniform_rows(problem: Problem, size: int) -> Array:
     """Distinct rows, evenly spread. Any that fall on padding have no weight."""
-    edges = np.linspace(0, problem.matrix.shape[0], size + 1).astype(np.int32)
-    return jnp.asarray(edges[:-1] + (_offsets(size) * np.diff(edges)).astype(np.int32))
+    at_hand = problem.matrix.at_hand
+    count = problem.matrix.shape[0] if at_hand is None else len(at_hand)
+    edges = np.linspace(0, count, min(size, count) + 1).astype(np.int32)
+    places = edges[:-1] + (_offsets(len(edges) - 1) * np.diff(edges)).astype(np.int32)
+    return jnp.asarray(places if at_hand is None else at_hand[places], np.int32)
 
 
 def importance_sample(importance: Array, size: int) -> tuple[Array, Array]:

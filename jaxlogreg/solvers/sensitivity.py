@@ -7,6 +7,7 @@ from functools import partial
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlogreg.matrices.sharded import data_parallel
 from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.batches import group_size, in_groups
 from jaxlogreg.solvers.conjugate_gradient import Solution
@@ -47,7 +48,7 @@ def solve_hessian(problem: Problem, point: Point, right: Array, tol: Array) -> A
         return project(problem.hessian_product(point, project(vector))[0])
 
     def solve(_: Callable, right: Array) -> Array:
-        return in_groups(group_size(problem), _solve, *still, right)
+        return data_parallel(partial(in_groups, group_size(problem), _solve))(*still, right)
 
     solution = lax.custom_linear_solve(multiply, project(right), solve, symmetric=True)
     l2 = jnp.pad(problem.l2, (0, 1))[:, None]

@@ -51,13 +51,17 @@ def is_separated(problem: Problem, point: Point, use_hessian: bool) -> Array:
     def search(now: _Search) -> _Search:
         direction = margins.direction(now.loose, coefficients, now.guess == 0)
         changes = margins.along(direction)
-        rise = changes.max()
+        rise = problem.max_rows(changes)
         falling = changes < -(rounding * jnp.minimum(rise, 10) + 100 * problem.eps * rise)
-        found = (rise > _LEAST_RISE) & ~falling.any()
+        found = (rise > _LEAST_RISE) & ~problem.max_rows(falling)
         found = when(found, lambda _: margins.truly_spares(direction, now.loose), found)
-        hopeful = (rise > _LEAST_RISE) & (falling & now.loose).any() & (now.rounds < _MAX_ROUNDS)
+        hopeful = (
+            (rise > _LEAST_RISE)
+            & problem.max_rows(falling & now.loose)
+            & (now.rounds < _MAX_ROUNDS)
+        )
         # Rows that are truly separated have large margins, so they are pinned last.
-        smallest = jnp.where(falling & now.loose, travelled, jnp.inf).min()
+        smallest = -problem.max_rows(jnp.where(falling & now.loose, -travelled, -jnp.inf))
         loose = now.loose & ~(falling & (travelled <= 2 * smallest + 1))
         return _Search(
             jnp.where(hopeful, loose, travelled > 0),
@@ -86,7 +90,7 @@ class _Margins(NamedTuple):
         signs = problem.family.escape(targets).astype(problem.dtype)
         # Only whether a row has weight matters, and equal weights lose fewer digits.
         counted = (problem.weights > 0).astype(problem.dtype)
-        problem = replace(problem, weights=counted / counted.sum())
+        problem = replace(problem, weights=counted / problem.sum_rows(counted))
         return cls(problem, point, use_hessian, targets, signs)
 
     def along(self, direction: Array) -> Array:
@@ -130,9 +134,13 @@ class _Margins(NamedTuple):
         essential = jnp.where(effects > 1e-3 * effects.max(), direction, 0)
         pinned = self._placed(loose, _FAR)
         change = self.problem.line(pinned, essential).logit_change
-        moved = inner(change, self.problem.residual_changes(pinned.logits, change))
+        moved = self.problem.inner_rows(
+            change, self.problem.residual_changes(pinned.logits, change)
+        )
         terms = inner(self._diagonal(pinned), essential**2)
-        return (self.along(essential).max() > _LEAST_RISE) & (moved <= 1e-3 * terms)
+        return (self.problem.max_rows(self.along(essential)) > _LEAST_RISE) & (
+            moved <= 1e-3 * terms
+        )
 
     def _placed(self, loose: Array, distance: float) -> Point:
         """A point with the pinned margins at 0 and the loose ones at this distance."""
@@ -141,4 +149,4 @@ class _Margins(NamedTuple):
     def _diagonal(self, point: Point) -> Array:
         curvatures = self.problem.curvatures(point)
         squares = self.problem.matrix.column_squares(curvatures, jnp.zeros_like(self.problem.l2))
-        return jnp.concatenate([squares, curvatures.sum(0, keepdims=True)])
+        return jnp.concatenate([squares, self.problem.sum_rows(curvatures)])

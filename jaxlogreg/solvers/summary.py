@@ -1,14 +1,18 @@
 """What is worked out from the data once, before the first step."""
 
 from functools import partial
-from typing import NamedTuple
+from math import prod
+from typing import TYPE_CHECKING, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlogreg.matrices.matrix import Matrix
-from jaxlogreg.model.families import CLASSIFIERS, MULTILABEL, Family
+from jaxlogreg.matrices.sharded import data_parallel
+from jaxlogreg.model.families import CLASSIFIERS, MULTILABEL
+
+if TYPE_CHECKING:
+    from jaxlogreg.solvers.problem import Problem
 
 
 class Summary(NamedTuple):
@@ -22,36 +26,41 @@ class Summary(NamedTuple):
     """The objective there. Gaps may be relative to it, so a poor guess must not inflate it."""
 
 
-@partial(jax.jit, static_argnums=(4, 5, 6))
-def summarize(
-    matrix: Matrix,
-    targets: Array,
-    weights: Array,
-    offset: Array | None,
-    family: Family,
-    width: int,
-    fit_intercept: bool,
-) -> Summary:
+@jax.jit
+@data_parallel
+def summarize(problem: "Problem") -> Summary:
+    matrix, targets, weights, offset = (
+        problem.matrix,
+        problem.targets,
+        problem.weights,
+        problem.offset,
+    )
+    family, width, fit_intercept = problem.family, problem.width, problem.fit_intercept
     constant, row = matrix.constant_columns(weights > 0)
     varies = ~constant | ((row != 0) & (not fit_intercept))
-    logits = jnp.zeros((len(weights), width), matrix.dtype) if offset is None else offset
+    shape = len(weights), width
 
     def value(bias: Array) -> Array:
-        losses = lax.optimization_barrier(family.losses(logits + bias[None], targets))
-        return (weights * losses).sum()
+        logits = jnp.broadcast_to(bias[None], shape)
+        return problem.loss_at(logits if offset is None else logits + offset)
+
+    def mean_of(values: Array) -> Array:
+        return jax.vmap(partial(problem.inner_rows, weights), 1)(values.reshape(shape))
 
     def tidy(bias: Array) -> Array:
         bias = jnp.where(jnp.isfinite(bias), bias, 0)
         return bias - bias.mean() if family.shift_invariant else bias
 
     bias = plain = zero = mean = jnp.zeros(width, matrix.dtype)
-    if targets.size == logits.size:
-        mean = jax.vmap(lambda column: (weights * column).sum(), 1)(targets.reshape(logits.shape))
-    if fit_intercept and targets.size == logits.size:
+    if targets.size == prod(shape):
+        mean = mean_of(targets)
+    if fit_intercept and targets.size == prod(shape):
         bias = plain = tidy(mean if family.link is None else family.link(mean))
         if offset is not None or family.link is None:
             # An offset may shift every row, or may be huge in a few to rule a class out.
-            guesses = jnp.stack([plain, tidy(plain - (weights[:, None] * logits).sum(0)), zero])
+            guesses = jnp.stack(
+                [plain, plain if offset is None else tidy(plain - mean_of(offset)), zero]
+            )
             values = jnp.nan_to_num(lax.map(value, guesses), nan=jnp.inf, posinf=jnp.inf)
             bias = guesses[values.argmin()]
     if family in (*CLASSIFIERS, MULTILABEL):  # Their loss is linear in the target.

@@ -16,7 +16,7 @@ from jaxlogreg.matrices.dense import block_at
 from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.matrices.products import exact_einsum
 from jaxlogreg.solvers import costs
-from jaxlogreg.solvers.control import when
+from jaxlogreg.solvers.control import compiled, when
 from jaxlogreg.solvers.lasso_model import (
     GramCurvature,
     ProductCurvature,
@@ -33,6 +33,8 @@ _LARGEST_GRAM = 1100
 _BUILD_OVERHEAD = 3
 # What a bound from the slope alone takes beyond a bound from the exact Hessian.
 _STEPS_TO_PROVE = 4
+
+_minimize_in_memory = compiled(minimize)
 
 
 class Request(NamedTuple):
@@ -104,7 +106,7 @@ class GramRung:
         misfit = model.misfit(model.first())
         share = jnp.where(renew & exact, jnp.minimum(misfit / local.unit, 1e-4), 1e-4)
         goal = jnp.maximum(share * misfit, local.rounding_misfit)
-        solution = minimize(model, curvature, goal, polish=renew & problem.can_separate)
+        solution = _minimize_in_memory(model, curvature, goal, renew & problem.can_separate)
         passes = renew * jnp.where(exact, 1, self.rows / n) * self.size / problem.matrix.shape[1]
         proposal = local.proposal(model, solution, blank, problem.eps, passes)
         return kept, proposal._replace(is_fresh=proposal.is_fresh & renew & exact)
@@ -238,7 +240,7 @@ def ladder(problem: Problem) -> list[Rung]:
         count = (size + 1) * problem.width
         affordable = int(step / costs.hessian_row(1, count) / 2)
         rows = max(2048, 6 * count, min(affordable, 2**16))
-        return GramRung(size, n if 3 * rows > n else rows)
+        return GramRung(size, n if 3 * rows > n or problem.matrix.on_host else rows)
 
     # Dense columns tend to be correlated, and then a step by products takes many more of them.
     most = 6 * step if problem.matrix.cells < n * d else max(40 * step, 100 * costs.SMALL)
@@ -251,7 +253,7 @@ def ladder(problem: Problem) -> list[Rung]:
             break
         rungs = [gram(size)] if cost <= max(step / 4, costs.SMALL / 10) else [*rungs, gram(size)]
     largest = rungs[-1].size if rungs else _SMALLEST
-    if d // 8 >= 2 * largest:
+    if d // 8 >= 2 * largest and not problem.matrix.on_host:  # Which saves no pass.
         rungs.append(ProductRung(d // 8))
     return rungs if rungs and rungs[-1].size == d else [*rungs, ProductRung(d)]
 

@@ -38,11 +38,11 @@ def test_keys():
 
 def test_failures_are_counted_and_left_out():
     rare = np.isin(np.arange(400), [*np.flatnonzero(Y)[:3], *np.flatnonzero(1 - Y)[:3]])
-    with pytest.warns(jl.ConvergenceWarning, match=r"of 1000 resamples failed \(\d+ SEPARATED"):
+    with pytest.warns(jl.ConvergenceWarning, match="of 1000 resamples failed "):
         found = jl.bootstrap(np.c_[X[:, 0], rare], Y)
     failed = found.failures[jl.Status.SEPARATED]
     assert 60 < failed < 140  # Either class's three rows are all missed with chance e⁻³.
-    assert len(found.samples.bias) == 1000 - failed
+    assert len(found.samples.bias) == 1000 - sum(found.failures.values())
     assert abs(found.samples.weights).max() < 6
 
 
@@ -65,3 +65,22 @@ def test_batches_cover_the_count_exactly():
     found = jl.bootstrap(X, y, count=71, l2=0.01, standardize=True, class_weight="balanced")
     assert_array_equal(found.status, np.zeros(71))
     assert len(np.unique(found.samples.bias[:, 0])) == 71
+
+
+@slow
+def test_what_the_rows_do_not_determine_gets_no_interval():
+    with pytest.raises(ValueError, match="follow from the columns before them: 'x2'"):
+        jl.bootstrap(np.c_[X, X.sum(1)], Y)
+    rare = np.arange(400) < 2
+    with pytest.warns(jl.ConvergenceWarning, match="lacked a class or a level"):
+        found = jl.bootstrap(np.c_[np.ones(400), rare], X[:, 0] + 9 * rare, family="gaussian")
+    assert found.samples.weights[:, 1].min() > 5
+    assert list(found.to_frame()["term"]) == ["x0", "x1"]
+
+
+@slow
+def test_proportions_keep_their_binomial_spread():
+    shares = np.random.default_rng(0).binomial(20, 1 / (1 + np.exp(-X[:, 0]))) / 20
+    trials = {"sample_weight": np.full(400, 20)}
+    expected = jl.infer(jl.fit(X, shares, **trials), X, shares, **trials).std_error.weights
+    assert_allclose(jl.bootstrap(X, shares, **trials).std_error.weights, expected, 0.15)

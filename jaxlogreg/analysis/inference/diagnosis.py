@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxlogreg.analysis.inference.information import Information
 from jaxlogreg.fitting.solve import solve
+from jaxlogreg.matrices.sharded import data_parallel
 from jaxlogreg.solvers.newton import Newton
 from jaxlogreg.solvers.points import Point
 from jaxlogreg.solvers.problem import Problem
@@ -19,10 +20,11 @@ _MOST_NAMES = 20
 # A change in the logits that changes a standard error by less than half that share.
 _NEGLIGIBLE = 1e-4
 
-evaluate = jax.jit(Problem.evaluate)
+evaluate = jax.jit(data_parallel(Problem.evaluate))
 
 
 @jax.jit
+@data_parallel
 def constant_columns(problem: Problem) -> Any:
     """Without a bias, one of these takes its place in the null model."""
     return problem.matrix.constant_columns(problem.weights > 0)[0]

@@ -7,11 +7,13 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlogreg.matrices.matrix import Matrix
+from jaxlogreg.matrices.sharded import data_parallel
 from jaxlogreg.solvers.leverage import map_forms
 from jaxlogreg.solvers.problem import Problem
 
 
 @jax.jit
+@data_parallel
 def marginal_effects(problem: Problem, coefficients: Array, root: Array) -> tuple[Array, Array]:
     """The mean slope of each outcome in each column, (d, K), and its standard error."""
 
@@ -22,6 +24,7 @@ def marginal_effects(problem: Problem, coefficients: Array, root: Array) -> tupl
 
     def of_outcome(k: Array) -> tuple[Array, Array]:
         slopes, pull_back = jax.vjp(partial(mean_slopes, k=k), problem.logits(coefficients))
+        slopes = problem.matrix.sum_parts(slopes)
         units = jnp.eye(problem.width, dtype=problem.dtype)
         bends = lax.map(lambda unit: problem.pull_back(*pull_back(unit)), units)
         directly = jnp.einsum("l,jlr->jr", slopes, root[:-1])

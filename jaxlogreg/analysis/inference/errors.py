@@ -18,6 +18,8 @@ from jaxlogreg.model.families import GAUSSIAN
 from jaxlogreg.solvers.points import Point
 from jaxlogreg.solvers.problem import Problem
 
+_FEW_UNITS = 20
+
 
 def with_errors(
     blank: Inference, request: Request, profile: Profile, point: Point, information: Information
@@ -30,8 +32,18 @@ def with_errors(
     spread, no_ratios, notes = Spread(np.inf, level), None, []
 
     spare = count - spectrum.effective
-    if spare <= 0 and (problem.family is GAUSSIAN or design.covariance != "model"):
+    if problem.family is GAUSSIAN and spare <= 0:
         return replace(blank, notes=("There are no more observations than coefficients.",))
+    if design.covariance != "model" and design.units < _FEW_UNITS:
+        units = "rows" if design.clusters is None else "clusters"
+        notes.append(f"With only {design.units:g} {units}, a sandwich understates the errors.")
+    if design.covariance != "model" and (
+        spare <= 0 or design.units <= min(spectrum.effective, _FEW_UNITS)
+    ):
+        return replace(
+            blank,
+            notes=(f"A sandwich of {design.units:g} terms has too few for these coefficients.",),
+        )
     if design.covariance == "model":
         dispersion = blank.deviance / spare if problem.family is GAUSSIAN else 1
         root = spectrum.root * np.sqrt(dispersion / count)
@@ -76,11 +88,10 @@ def with_errors(
 
 def _sandwich_root(design: Design, problem: Problem, point: Point, root: np.ndarray) -> np.ndarray:
     weights, count = np.asarray(problem.weights)[: int(problem.rows)], design.observations
-    if design.clusters is None:  # The copies of a row with a frequency are independent.
-        factors = np.sqrt(weights / count) if design.are_frequencies else weights
+    if design.clusters is None:
+        factors = np.sqrt(weights / count) if design.by_copies else weights
         return sandwich(problem, point, root, factors, None)
-    groups = len(np.unique(design.clusters[weights > 0]))
-    correction = groups / (groups - 1) * (count - 1) / (count - root.shape[2])
+    correction = design.units / (design.units - 1) * (count - 1) / (count - root.shape[2])
     return sandwich(problem, point, root, weights * np.sqrt(correction), design.clusters)
 
 

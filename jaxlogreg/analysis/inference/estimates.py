@@ -203,7 +203,7 @@ class Inference(Tabular):
         )
 
     def likelihood_ratio(self, columns: Any = None) -> LikelihoodRatio:
-        """Test that these columns, by name or number, all have weight 0. By default, every one."""
+        """Test that these columns, by name, number or mask, have weight 0. By default, all."""
         profile, information, spectrum, _, no_ratios = self._basis()
         if no_ratios:
             raise ValueError(no_ratios)
@@ -231,6 +231,10 @@ class Inference(Tabular):
         numbers = {j: j for j in range(len(labels))} | {name: j for j, name in enumerate(labels)}
         numbers |= {name: j for j, name in enumerate(self.params.feature_names or ())}
         columns = [columns] if isinstance(columns, str | int | np.integer) else list(columns)
+        if all(isinstance(column, bool | np.bool_) for column in columns):
+            if len(columns) != len(labels):
+                raise ValueError(f"A mask needs an entry for each of the {len(labels)} columns.")
+            return np.flatnonzero(columns).tolist()
         if unknown := [column for column in columns if column not in numbers]:
             raise ValueError(f"The model has no columns {unknown}, only {labels[:20]}.")
         return [numbers[column] for column in columns]

@@ -19,6 +19,7 @@ from jaxlogreg.fitting.reading import read_features
 from jaxlogreg.fitting.result import Result
 from jaxlogreg.fitting.sealed import in_precision
 from jaxlogreg.fitting.solve import read_tol
+from jaxlogreg.matrices.sharded import data_parallel
 from jaxlogreg.model.families import BINARY, SOFTMAX
 from jaxlogreg.model.limits import require_count
 from jaxlogreg.model.params import from_coefficients
@@ -89,6 +90,7 @@ def fit_firth(
 
 
 @jax.jit
+@data_parallel
 def _solve(problem: Problem, observations: Array, tol: Array, max_steps: Array) -> Outcome:
     problem, observations = without_derivative(
         "fit_firth cannot be differentiated.", (problem, observations)

@@ -22,7 +22,7 @@ from jaxlogreg.analysis.inference.information import Information, require_few_co
 from jaxlogreg.analysis.inference.profiles import Profile
 from jaxlogreg.analysis.inference.request import Design, Request, read_design, read_reference
 from jaxlogreg.analysis.refitting import Study
-from jaxlogreg.analysis.tables import column_labels, read_level
+from jaxlogreg.analysis.tables import column_labels, read_level, terms_of
 from jaxlogreg.fitting.checks import require_same_index
 from jaxlogreg.fitting.precision import precision
 from jaxlogreg.fitting.result import Path, Result
@@ -42,7 +42,7 @@ class InferenceWarning(UserWarning):
 def infer(
     result: Result,
     X: Any,
-    y: Any,
+    y: Any = None,
     covariance: str | None = None,
     *,
     clusters: Any = None,
@@ -104,8 +104,8 @@ def _infer(study: Study, request: Request) -> Inference:
     likelihood = Likelihood.of(problem, reference or 0, firth)
     coefficients, status = study.coefficients, Status(int(study.result.status))
     point = evaluate(problem, coefficients)
-    reproduced = point if firth is None else likelihood.evaluate(coefficients)[0]
-    study.require_same_objective(problem, reproduced.value)
+    value = point.value if firth is None else likelihood.value(coefficients)
+    study.require_same_objective(problem, value)
     labels, information = column_labels(params), None
     if problem.l1 is None:
         require_few_coefficients(problem)
@@ -132,7 +132,7 @@ def _infer(study: Study, request: Request) -> Inference:
             "intervals would overstate the evidence. Fit the chosen columns to other rows."
         )
         return replace(blank, estimate=shaped_like(params, contrasts), notes=(note,))
-    value = float(point.value if firth is None else reproduced.value)
+    value = float(point.value if firth is None else value)
     profile = Profile(likelihood, contrasts, value, design.observations)
     return with_errors(
         blank, request, profile, point, information or Information.at(problem, point)
@@ -142,10 +142,7 @@ def _infer(study: Study, request: Request) -> Inference:
 def _blank(study: Study, request: Request, problem: Problem, contrasts: np.ndarray) -> Inference:
     """With every number withheld."""
     params, (design, interval, level, reference) = study.result.params, request
-    terms = dict(enumerate(column_labels(params)))
-    if problem.fit_intercept:  # A formula's column of ones is the bias under another name.
-        ones = np.flatnonzero(np.asarray(problem.facts.constants) == 1)
-        terms = {-1: terms.pop(ones[0]) if len(ones) else "bias"} | terms
+    terms = terms_of(params, problem)
     classes, name = classes_of(params), f"{'Firth ' * study.is_firth}{problem.family.name} model"
     if problem.family is BINARY:
         name += f" of {classes[1]!r} against {classes[0]!r}"
@@ -192,5 +189,7 @@ def _losses(problem: Problem, point: Point) -> tuple[Array, Array]:
     """The mean loss, and the least that any model could have."""
     y = problem.targets.reshape(point.logits.shape)
     entropies = entr(y) + entr(1 - y) if problem.family is BINARY else entr(y)
-    least = 0.0 if problem.family is GAUSSIAN else problem.weights @ entropies.sum(1)
+    least = (
+        0.0 if problem.family is GAUSSIAN else problem.inner_rows(problem.weights, entropies.sum(1))
+    )
     return problem.loss_at(point.logits), least

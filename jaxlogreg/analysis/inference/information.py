@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxlogreg.matrices.products import exact_einsum
+from jaxlogreg.matrices.sharded import PerRow, data_parallel
 from jaxlogreg.solvers.leverage import fold_projections
 from jaxlogreg.solvers.points import Point
 from jaxlogreg.solvers.problem import Problem
@@ -18,7 +19,7 @@ ALIASED = 1e-12
 # The part of a direction that is more than an eigenvector's rounding.
 _INVOLVED = 1e-5
 
-_blocks = jax.jit(Problem.hessian_blocks)
+_blocks = jax.jit(data_parallel(Problem.hessian_blocks))
 
 
 def require_few_coefficients(problem: Problem) -> None:
@@ -100,15 +101,17 @@ def sandwich(
     padding = (0, problem.matrix.shape[0] - len(factors))
     room = np.zeros((root.shape[2] if clusters is None else clusters.max() + 1, root.shape[2]))
     members = None if clusters is None else np.pad(clusters, padding)
-    total = np.asarray(_scores(problem, point, root, np.pad(factors, padding), members, room))
+    total = np.asarray(
+        _scores(problem, point, root, PerRow((np.pad(factors, padding), members)), room)
+    )
     values, vectors = np.linalg.eigh(total if clusters is None else total.T @ total)
     return root @ (vectors * np.sqrt(np.maximum(values, 0)))
 
 
 @jax.jit
-def _scores(
-    problem: Problem, point: Point, root: Array, factors: Array, members: Any, room: Array
-) -> Array:
+@data_parallel
+def _scores(problem: Problem, point: Point, root: Array, per_row: PerRow, room: Array) -> Array:
+    factors, members = per_row.values
     residuals = factors[:, None] * problem.family.gradients(point.logits, problem.targets)
 
     def add(total: Array, projections: Array, rows: Array, unseen: Array) -> Array:
@@ -117,4 +120,4 @@ def _scores(
             return total + exact_einsum("ni,nj->ij", scores, scores)
         return total.at[members[rows]].add(scores)
 
-    return fold_projections(problem.matrix, root, add, jnp.asarray(room))
+    return problem.matrix.sum_parts(fold_projections(problem.matrix, root, add, jnp.asarray(room)))

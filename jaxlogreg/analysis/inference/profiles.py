@@ -53,7 +53,7 @@ class Profile(NamedTuple):
             if not np.isnan(value):
                 coefficients, reached = found, distance
             inside, outside = (distance, outside) if root < goal else (inside, distance)
-            slope = self.observations * gradient[place] * along[place]
+            slope = self.observations * (gradient * along).sum()
             step = (goal - root) * root / slope if slope > 0 else np.nan
             if step**2 < _ACCURACY:  # The error after a Newton step is about its square.
                 return self.coefficients[place] + (distance + step) * along[place]

@@ -19,6 +19,10 @@ class Design(NamedTuple):
     clusters: np.ndarray | None
     are_frequencies: bool
     observations: float
+    units: float
+    """How many independent terms a sandwich has."""
+    by_copies: bool
+    """Whether each of a row's copies is such a term."""
     words: str
 
 
@@ -49,12 +53,14 @@ def read_design(study: Study, covariance: Any, clusters: Any, frequencies: Any) 
     if model.sample_weight is not None or model.class_weight is not None:
         words += f" (weights {'count' if frequencies else 'do not count'} as frequencies)"
     words += f", {covariance} covariance"
+    by_copies = frequencies and covariance == "robust" and not study.has_proportions
+    count = observations if by_copies else np.count_nonzero(weights)
     if clusters is not None:
         clusters = numbered("clusters", clusters, len(weights))
         if (count := len(np.unique(clusters[weights > 0]))) < 2:
             raise ValueError("A clustered covariance needs at least two clusters.")
         words += f" from {count:,} clusters"
-    return Design(covariance, clusters, frequencies, observations, words)
+    return Design(covariance, clusters, frequencies, observations, count, by_copies, words)
 
 
 def read_reference(params: Params, reference: Any) -> int | None:

@@ -80,6 +80,7 @@ def test_effects_predictions_and_ratios_against_statsmodels():
     assert_allclose(found.likelihood_ratio(), [model.llr, 3, model.llr_pvalue], 1e-6)
     smaller = sm.Logit(Y, DESIGN[:, [1, 3]]).fit(disp=0)
     assert_allclose(found.likelihood_ratio(["a", 2])[:2], [2 * (model.llf - smaller.llf), 2])
+    assert found.likelihood_ratio(FRAME.columns != "b") == found.likelihood_ratio(["a", 2])
 
 
 @slow
@@ -169,6 +170,20 @@ def test_proportions_offsets_and_no_bias_against_a_glm():
     assert_allclose(found.std_error.weights, model.bse, 1e-6)
     assert_allclose([found.deviance, found.null_deviance], [model.deviance, model.null_deviance])
     assert found.likelihood_ratio().df == 3
+    robust = infer(DESIGN, shares, "robust", fit={"fit_intercept": False}, **options)
+    assert_allclose(robust.std_error.weights, model.model.fit(cov_type="HC0").bse, 1e-6)
+
+
+def test_profiles_of_a_timestamp():
+    plain, shifted = (
+        infer(X + np.array([shift, 0, 0]), Y, interval="profile") for shift in (0, 1.7e9)
+    )
+    assert_allclose(shifted.lower.weights, plain.lower.weights, 1e-4)
+
+
+def test_too_few_clusters():
+    with pytest.warns(jl.InferenceWarning, match="too few"):
+        assert np.isnan(infer(X, Y, clusters=CLUSTERS % 3).p_value.weights).all()
 
 
 @slow
