@@ -1,7 +1,12 @@
-"""Large float32 fits on JAX's default device, with the data already there."""
+"""Large float32 fits on JAX's default device, with the data already there.
+
+With --tests, the test suite runs there first.
+"""
 
 import argparse
 import os
+import subprocess
+import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from statistics import median
@@ -12,6 +17,7 @@ import jax.numpy as jnp
 from jax import Array
 
 import jaxlogreg as jl
+from bench import probe
 from bench.overheads import seconds_of
 from bench.report import duration, machine, markdown
 
@@ -41,11 +47,12 @@ def tasks(scale: float, data: Path | None) -> Iterator[tuple[str, Callable, tupl
     yield f"{name}: r·X", jax.jit(jl.Dense.column_sums), (jl.Dense(X), X[:, :1])
     yield f"{name}: fit", fit, (X, y)
     yield f"{name}: jit(fit)", jax.jit(fit), (X, y)
+    yield f"{name}: jit(fit), bfloat16", jax.jit(fit), (X.astype(jnp.bfloat16), y)
     X, y = draw((int(100_000 * scale), 1000, 10))
     yield f"{len(X):,} fits of 1,000 × 10: jit(vmap(fit))", jax.jit(jax.vmap(fit)), (X, y)
 
 
-def race(scale: float, data: Path | None) -> str:
+def race(scale: float, data: Path | None, max_seconds: float = 15) -> str:
     rows = [["Task", "Time", "First call"]]
     for name, function, arguments in tasks(scale, data):
 
@@ -56,15 +63,42 @@ def race(scale: float, data: Path | None) -> str:
 
         first = seconds_of(run)
         rows.append([name, duration(median(seconds_of(run) for _ in range(9))), duration(first)])
+    side = min(1, 4 * scale**0.5)
+    shape = (
+        int(1_280_000 * scale),
+        int(1024 * side),
+        int(1000 * side**2 / 4) + 3 if side < 1 else 1000,
+    )
+    name = "A probe, {:,} × {:,} with {:,} classes".format(*shape)
+    for contender, time in probe.race(*probe.draw(*shape), max_seconds):
+        rows.append(
+            [f"{name}: {contender}", time if isinstance(time, str) else duration(time), "-"]
+        )
     return markdown(rows)
+
+
+def run_tests() -> int:
+    """Compiling is most of it, so the workers share the accelerator and take all the cores."""
+    flags = f"{os.environ.get('XLA_FLAGS', '')} --xla_gpu_autotune_level=0"
+    workers = str(min(os.cpu_count() or 1, 12))
+    command = [sys.executable, "-m", "pytest", "-q", "-n", workers, "--dist=worksteal"]
+    root = Path(__file__).parent.parent
+    return subprocess.run(
+        command, cwd=root, env=os.environ | {"XLA_FLAGS": flags}, check=False
+    ).returncode
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, default=os.environ.get("JAXLOGREG_DATA") or None)
-    parser.add_argument("--scale", type=float, default=1.0, help="of the rows. 1 needs 25 GB")
+    parser.add_argument("--scale", type=float, default=1.0, help="of the rows. 1 needs 70 GB")
+    parser.add_argument("--tests", action="store_true", help="run the test suite first")
     options = parser.parse_args()
+    # Else JAX would take most of the memory, which the test workers and PyTorch need too.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    failed = options.tests and run_tests()
     print(machine(), race(options.scale, options.data), sep="\n\n")
+    sys.exit(int(failed))
 
 
 if __name__ == "__main__":

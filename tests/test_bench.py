@@ -15,6 +15,7 @@ from bench import (
     minibatch,
     peers,
     report,
+    streaming,
     studies,
     workloads,
 )
@@ -140,6 +141,14 @@ def test_minibatch_contenders_reach_the_same_loss():
     losses = [float(line.split("|")[-2]) for line in table.splitlines()[2:5]]
     assert losses == pytest.approx([losses[0]] * 3, abs=0.002)
     assert losses[0] < np.log(10) - 0.05
+
+
+def test_streaming_at_a_small_size():
+    gaps = [
+        float(line.split("|")[-2])
+        for line in streaming.table(0.05, "float64", None).splitlines()[2:]
+    ]
+    assert max(gaps[:2]) < 1e-9 < min(gaps[2:])
 
 
 def test_studies_at_a_small_size():

@@ -156,7 +156,7 @@ def _program(driver: Driver) -> str:
     )
     with jax.disable_jit(False):
         traced = jax.make_jaxpr(lambda driver: driver.advance(driver.start(None), 1))(tiny)
-    solver = re.sub(" at 0x[0-9a-f]+", "", type(driver.solver).__name__ + str(traced))
+    solver = re.sub(" at 0x[0-9a-f]+", "", f"{driver.solver} {traced}")
     return _digest(solver, _constants(traced), driver.boxed_solver)
 
 

@@ -145,7 +145,8 @@ def build_problem(
         l1, l2 = (l1, l2) if columns is None else (l1[columns], l2[columns])
     rows = gather_rows(features, dtype, targets, weights, model.offset, checks)
     if model.standardize:
-        l1, l2 = _standardized(rows, l1, l2)
+        with rows.matrix.readable():
+            l1, l2 = _standardized(rows, l1, l2)
     problem = Problem(
         matrix=rows.matrix,
         targets=loss_targets(rows.targets, targets.family, targets.width, dtype),

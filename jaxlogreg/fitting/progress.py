@@ -1,6 +1,5 @@
 """Running the compiled loop in stretches, between which Python shows progress and sees Ctrl-C."""
 
-from contextlib import nullcontext
 from dataclasses import dataclass
 from time import perf_counter
 from typing import Any
@@ -30,7 +29,7 @@ def run_from_host(
     driver: Driver, init: Any, progress: bool | None, keeper: Keeper | None
 ) -> tuple[Outcome, Log | None]:
     """The outcome and the whole history, on the host."""
-    with jax.disable_jit() if driver.problem.matrix.on_host else nullcontext():
+    with driver.problem.matrix.readable():
         return _run(driver, init, progress, keeper)
 
 

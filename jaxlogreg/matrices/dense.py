@@ -12,9 +12,12 @@ from jax import Array, lax
 
 from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.matrices.products import exact_einsum, gram
+from jaxlogreg.matrices.sums import Sum, longest_sum
 
 # Work that needs a changed X goes block by block, so that no second X is ever formed.
 _BLOCK_ELEMENTS = 2**20
+# Of one float32 product. Longer ones go block by block too, which keeps their digits.
+_MOST_TERMS = 2**22
 
 
 @jax.tree_util.register_dataclass
@@ -41,7 +44,10 @@ class Dense(Matrix):
         return exact_einsum("nd,dk->nk", self.values, weights)
 
     def column_sums(self, row_weights: Array) -> Array:
-        if self.values.dtype != self.dtype:
+        # An accelerator sums a matrix-vector product as a tree.
+        is_tree = row_weights.shape[1] == 1 and jax.default_backend() != "cpu"
+        is_long = self.shape[0] > _MOST_TERMS and self.dtype == np.float32 and not is_tree
+        if is_long or self.values.dtype != self.dtype:
             return self._fold_blocks(
                 lambda b, r: Dense(b).column_sums(r), row_weights, self._block_rows()
             )
@@ -67,11 +73,13 @@ class Dense(Matrix):
         def add(index: Array, carry: tuple) -> tuple:
             column_sums, kept, sums = block_trip(index)
             kept = lax.dynamic_update_slice_in_dim(carry[1], kept, index * size, 0)
-            return carry[0] + column_sums, kept, jax.tree.map(jnp.add, carry[2], sums)
+            return carry[0].plus((column_sums, sums)), kept
 
         column_sums, _, sums = jax.tree.map(jnp.zeros_like, jax.eval_shape(block_trip, 0))
-        kept = jnp.zeros((n, weights.shape[1]), self.dtype)
-        return lax.fori_loop(0, -(-n // size), add, (column_sums, kept, sums))
+        count = -(-n // size)
+        first = Sum.of((column_sums, sums), count), jnp.zeros((n, weights.shape[1]), self.dtype)
+        totals, kept = lax.fori_loop(0, count, add, first)
+        return totals.total[0], kept, totals.total[1]
 
     def column_squares(self, row_weights: Array, center: Array) -> Array:
         def squares(block: Array, weights: Array) -> Array:
@@ -144,7 +152,7 @@ class Dense(Matrix):
         n, d = self.shape
         # An accelerator has no cache to fit, and starts each block's kernels at a cost.
         elements = _BLOCK_ELEMENTS * (1 if jax.default_backend() == "cpu" else 16)
-        largest = max(at_least, elements // (d * copies))
+        largest = min(max(at_least, elements // (d * copies)), longest_sum(self.dtype))
         return -(-n // -(-n // largest))  # Equal blocks, so that the last one repeats few rows.
 
     def _map_blocks(self, function: Callable[[Array], Array]) -> Array:
@@ -164,7 +172,7 @@ class Dense(Matrix):
         term: Callable[[Array, Array], Array],
         row_weights: Array,
         size: int,
-        combine: Callable = jnp.add,
+        combine: Callable | None = None,
     ) -> Array:
         n = self.shape[0]
         if size == n:
@@ -175,10 +183,12 @@ class Dense(Matrix):
             part = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=size)
             return term(part(self.values).astype(self.dtype), part(row_weights) * unseen[:, None])
 
-        like = jax.eval_shape(block_term, 0)
+        zeros, count = jnp.zeros_like(jax.eval_shape(block_term, 0)), -(-n // size)
+        if combine is not None:
+            return lax.fori_loop(0, count, lambda i, total: combine(total, block_term(i)), zeros)
         return lax.fori_loop(
-            0, -(-n // size), lambda i, total: combine(total, block_term(i)), jnp.zeros_like(like)
-        )
+            0, count, lambda i, sums: sums.plus(block_term(i)), Sum.of(zeros, count)
+        ).total
 
 
 def block_at(index: Array, size: int, length: int) -> tuple[Array, Array]:

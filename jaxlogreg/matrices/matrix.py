@@ -2,8 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -26,6 +28,10 @@ class Matrix(ABC):
     def parts(self) -> int:
         """The number of devices that each hold as many rows as this."""
         return 1
+
+    def readable(self) -> AbstractContextManager:
+        """A scope in which compiled functions can read it: if need be, they run from Python."""
+        return jax.disable_jit() if self.on_host else nullcontext()
 
     def sum_parts(self, value: Any) -> Any:
         """From a sum over this device's rows to the sum over all."""

@@ -1,7 +1,6 @@
 """Data-parallel fits. They need four devices, which JAX can make only as it starts."""
 
 import os
-import re
 import subprocess
 import sys
 
@@ -15,6 +14,7 @@ from jax.sharding import AxisType, NamedSharding, PartitionSpec
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxlogreg as jl
+from bench.exchange import exchanged, table
 from tests.reference import SOLVERS, Reference, lasso_gap, make_data
 
 pytestmark = pytest.mark.slow
@@ -23,7 +23,6 @@ both_kinds = pytest.mark.parametrize(
     "kind", [AxisType.Auto, AxisType.Explicit], ids=["auto", "explicit"]
 )
 X, Y = make_data(400, 4)
-COLLECTIVE = r" (?:all-reduce|all-gather|all-to-all|collective-permute|reduce-scatter)(?:-start)?\("
 
 
 @pytest.mark.skipif(jax.device_count() == 4, reason="the others run directly")
@@ -51,14 +50,6 @@ def mesh_of(kind):
 
 def by_rows(kind, *arrays):
     return jax.device_put(arrays, NamedSharding(mesh_of(kind), PartitionSpec("rows")))
-
-
-def exchanged(function, *arguments):
-    """The numbers in all that the compiled program sends between devices."""
-    lines = jax.jit(function).lower(*arguments).compile().as_text().splitlines()
-    results = [re.split(COLLECTIVE, line)[0] for line in lines if re.search(COLLECTIVE, line)]
-    shapes = re.findall(r"\w\[([\d,]*)\]", " ".join(results))
-    return sum(np.prod([int(size) for size in shape.split(",") if size]) for shape in shapes)
 
 
 @on_four
@@ -195,13 +186,14 @@ def test_what_crosses_devices_does_not_grow_with_the_rows(kind, work):
         )
         for n in (2**22, 2**25)
     )
-    assert few == many < 10_000
+    assert few == many
+    assert many[1] < 10_000
 
 
 @on_four
 def test_that_count_would_see_a_gather():
     [rows] = by_rows(AxisType.Auto, np.float32(X))
-    assert exchanged(lambda X: jnp.sort(X, 0), rows) >= X.size / 4
+    assert exchanged(lambda X: jnp.sort(X, 0), rows)[1] >= X.size / 4
 
 
 @on_four
@@ -212,7 +204,7 @@ def test_a_batch_spread_over_devices(kind):
     spec = PartitionSpec("rows")
     spread = jax.shard_map(fits, mesh=mesh_of(kind), in_specs=spec, out_specs=spec, check_vma=False)
     [divided] = by_rows(kind, strengths)
-    assert exchanged(spread, divided) == 0
+    assert exchanged(spread, divided) == (0, 0)
     expected = [jl.fit(X, Y, l2=float(l2)).objective for l2 in strengths]
     for function in spread, fits:
         found = jax.jit(function)(divided)
@@ -223,3 +215,9 @@ def test_a_batch_spread_over_devices(kind):
 def test_a_checkpoint(tmp_path):
     first, again = (jl.fit(jl.shard(X, Y), checkpoint=tmp_path / "fit") for _ in range(2))
     assert_array_equal(first.history.objective, again.history.objective)
+
+
+@on_four
+def test_the_cost_model_counts_what_is_exchanged():
+    gradient, hessian = (line.split("|")[-2] for line in table(4000, 10).splitlines()[3:5])
+    assert (int(gradient), int(hessian)) == (10 + 2, 11**2 + 11)

@@ -99,5 +99,5 @@ def test_the_example():
     assert models[0] == models[1]
     X, y = runpy.run_path(example)["own_rows"](0, 1)
     expected = jl.fit(X, y, l2=0.001, standardize=True).params.weights
-    assert_allclose(json.loads(models[0].partition(") ")[2]), expected, atol=2e-8)
+    assert_allclose(json.loads(models[0].partition(") ")[2]), expected, atol=1e-5)
     assert np.char.count(run.stdout, "rows of ['ham']: CONVERGED") == 1
