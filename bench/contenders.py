@@ -19,7 +19,7 @@ from bench.objectives import Fit, Task
 _MANY = 100_000
 
 
-def _copy(X: Any) -> Any:
+def copy(X: Any) -> Any:
     return X.copy()
 
 
@@ -30,20 +30,20 @@ class Contender(NamedTuple):
     fit: Callable[[Task, float | None], Fit]
     kinds: tuple[str, ...] = ("ridge",)
     softmax: bool = True
-    prepare: Callable[[Any], Any] = _copy
+    prepare: Callable[[Any], Any] = copy
     """Makes fresh input in the form that the library likes best. It is not timed."""
     most_columns: float = np.inf
-    """For methods that form a d × d matrix."""
+    """For methods that form a Hessian, counted once for each class but one."""
 
     def suits(self, task: Task) -> bool:
-        in_size = task.X.shape[1] <= self.most_columns
+        in_size = task.X.shape[1] * max(task.y.max(), 1) <= self.most_columns
         return task.kind in self.kinds and (self.softmax or task.y.max() == 1) and in_size
 
 
 ENVIRONMENTS = {
-    "scikit-learn": ["scikit-learn"],
+    "scikit-learn": ["scikit-learn", "pandas"],
     # It fails to build its estimator on scikit-learn 1.10, and does not declare `packaging`.
-    "intelex": ["scikit-learn-intelex", "scikit-learn<1.10", "packaging"],
+    "intelex": ["scikit-learn-intelex", "scikit-learn<1.10", "packaging", "pandas"],
     "glum": ["glum"],
     "liblinear": ["liblinear-official"],
     "adelie": ["adelie"],
@@ -51,17 +51,17 @@ ENVIRONMENTS = {
 }
 
 
-def _jaxlogreg(task: Task, tol: float | None) -> Fit:
+def _jaxlogreg(task: Task, tol: float | None, solver: str = "Auto") -> Fit:
     import jaxlogreg as jl
 
-    X, y, l1, folds = task
+    X, y, l1, folds, *_ = task
     if task.kind == "validation":
         params = jl.cross_validate(X, y, folds, l1=l1, tol=tol).path.params
     elif task.kind == "path":
         params = jl.fit_path(X, y, l1, tol=tol).params
     else:
-        penalty: dict[str, Any] = {"l2": 1 / len(y)} if l1 is None else {"l1": l1}
-        params = jl.fit(X, y, tol=tol, **penalty).params
+        penalty: dict[str, Any] = {"l2": task.ridge} if l1 is None else {"l1": l1}
+        params = jl.fit(X, y, tol=tol, solver=getattr(jl, solver)(), **penalty).params
     return params.weights, params.bias
 
 
@@ -80,20 +80,24 @@ def _estimator_fit(estimator: Any, task: Task) -> Fit:
 def _scikit_learn(solver: str, task: Task, tol: float | None) -> Fit:
     from sklearn.linear_model import LogisticRegression
 
-    lasso = {} if task.l1 is None else {"l1_ratio": 1, "alpha": task.l1.max() * len(task.y)}
-    return _estimator_fit(LogisticRegression(solver=solver, tol=tol, max_iter=_MANY, **lasso), task)
+    strength = task.ridge if task.l1 is None else task.l1.max()
+    penalty = {"l1_ratio": int(task.l1 is not None), "alpha": strength * len(task.y)}
+    return _estimator_fit(
+        LogisticRegression(solver=solver, tol=tol, max_iter=_MANY, **penalty), task
+    )
 
 
 def _intelex(solver: str, task: Task, tol: float | None) -> Fit:
     from sklearnex.linear_model import LogisticRegression
 
-    return _estimator_fit(LogisticRegression(solver=solver, tol=tol, max_iter=_MANY), task)
+    options = {"solver": solver, "tol": tol, "max_iter": _MANY, "C": 1 / (task.ridge * len(task.y))}
+    return _estimator_fit(LogisticRegression(**options), task)
 
 
 def _glum(task: Task, tol: float | None) -> Fit:
     from glum import GeneralizedLinearRegressor
 
-    alpha, ratio = (1 / len(task.y), 0) if task.l1 is None else (float(task.l1), 1)
+    alpha, ratio = (task.ridge, 0) if task.l1 is None else (float(task.l1), 1)
     model = GeneralizedLinearRegressor(
         family="binomial", alpha=alpha, l1_ratio=ratio, gradient_tol=tol, max_iter=1000
     )
@@ -110,8 +114,9 @@ def _skglm(task: Task, tol: float | None) -> Fit:
 def _liblinear(task: Task, tol: float | None) -> Fit:
     from liblinear.liblinearutil import train
 
-    solver = "-s 0 -c 1" if task.l1 is None else f"-s 6 -c {1 / (float(task.l1) * len(task.y))!r}"
-    model = train(task.y, task.X, f"{solver} -B 1 -R -e {tol} -q")
+    solver, strength = (0, task.ridge) if task.l1 is None else (6, float(task.l1))
+    cost = 1 / (strength * len(task.y))
+    model = train(task.y, task.X, f"-s {solver} -c {cost!r} -B 1 -R -e {tol} -q")
     values = np.ctypeslib.as_array(model.w, (task.X.shape[1] + 1,))
     values = values * (1 if model.get_labels()[0] == 1 else -1)
     return values[:-1], values[-1]
@@ -120,7 +125,7 @@ def _liblinear(task: Task, tol: float | None) -> Fit:
 def _adelie(threads: int, task: Task, tol: float | None) -> Fit:
     import adelie
 
-    X, y, l1, folds = task
+    X, y, l1, folds, *_ = task
     options = {"tol": tol, "irls_tol": tol, "early_exit": False, "progress_bar": False}
     matrix = (adelie.matrix.sparse if sparse.issparse(X) else adelie.matrix.dense)(
         X, n_threads=threads
@@ -181,6 +186,10 @@ def _adelie_on(threads: int) -> Contender:
 
 OURS = "jaxlogreg"
 _FITS = "ridge", "lasso"
+OUR_OTHERS = {
+    f"{OURS} {name}": Contender(None, "jax", partial(_jaxlogreg, solver=name), most_columns=most)
+    for name, most in {"LBFGS": np.inf, "Newton": 1500}.items()
+}
 # The usually fast come first, since their times cut the others short.
 CONTENDERS = {
     OURS: Contender(None, "jax", _jaxlogreg, (*_FITS, "path", "validation")),
@@ -205,4 +214,4 @@ CONTENDERS = {
     "skglm": Contender("skglm", "skglm", _skglm, ("lasso",), False, _by_columns),
     "scikit-learn sag": _scikit_learn_solver("sag"),
     "scikit-learn saga": _scikit_learn_solver("saga", *_FITS),
-}
+} | OUR_OTHERS

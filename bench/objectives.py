@@ -14,14 +14,22 @@ class Task(NamedTuple):
     """The mean loss with a free bias, for labels from 0 to K - 1.
 
     Attributes:
-        l1: None for `l2` = 1/n. Else one value for a lasso, or a path's.
+        l1: None for ridge. Else one value for a lasso, or a path's.
         folds: each row's fold, if the path is to be cross-validated.
+        l2: of a ridge, by default 1/n.
+        form: of a dense X, if it is "Fortran" or a "frame".
     """
 
     X: Any
     y: np.ndarray
     l1: np.ndarray | None = None
     folds: np.ndarray | None = None
+    l2: np.ndarray | None = None
+    form: np.ndarray | None = None
+
+    @property
+    def ridge(self) -> float:
+        return 1 / len(self.y) if self.l2 is None else float(self.l2)
 
     @property
     def kind(self) -> str:
@@ -40,7 +48,7 @@ class Task(NamedTuple):
             if w.shape[1] == 1:
                 logits = np.c_[np.zeros(n), logits]
             losses = np.logaddexp.reduce(logits, axis=1) - logits[np.arange(n), self.y]
-            penalty = (w**2).sum() / (2 * n) if self.l1 is None else l1 * np.abs(w).sum()
+            penalty = self.ridge * (w**2).sum() / 2 if self.l1 is None else l1 * np.abs(w).sum()
             values.append(losses.mean() + penalty)
         return np.array(values)
 

@@ -113,9 +113,18 @@ def race(name: str, task: Task, options: argparse.Namespace) -> dict[str, Any]:
                     "note": f"not installed: {error.stderr.strip().splitlines()[-1]}"
                 }
                 continue
-            command = [python, "-m", "bench.worker", contender, folder, gap, cutoff]
+            command = [
+                python,
+                "-m",
+                "bench.worker",
+                contender,
+                folder,
+                gap,
+                cutoff,
+                options.repeat_seconds,
+            ]
             results[contender] = run_worker(command, cutoff, partial(_show, bar, contender))
-            if contender != OURS:
+            if OURS not in contender:
                 cutoff = min(cutoff, SLOWER * results[contender].get("seconds", np.inf))
     return {
         "shape": X.shape,
@@ -150,7 +159,7 @@ def choose(options: argparse.Namespace) -> tuple[dict[str, Callable[[], Task]], 
 
 
 def main(arguments: list[str] | None = None) -> None:
-    peers = [name for name in CONTENDERS if name != OURS]
+    peers = [name for name in CONTENDERS if OURS not in name]
     parser = argparse.ArgumentParser("python -m bench.peers", description=__doc__)
     add = parser.add_argument
     add(
@@ -174,6 +183,7 @@ def main(arguments: list[str] | None = None) -> None:
     )
     add("--label", default="y", help="the column of labels in your table (default: y)")
     add("--peers", nargs="*", choices=peers, default=peers, metavar="PEER", help=f"of {peers}")
+    add("--repeat-seconds", type=float, default=2, help="for the calls that give a median")
     add("--max-seconds", type=float, default=120, help="for one call (default: 120)")
     add(
         "--environments", type=Path, default=ROOT / "bench/.peers", help="where peers are installed"

@@ -43,7 +43,9 @@ def markdown(rows: list[list[str]]) -> str:
 
 
 def fastest_peer(results: dict[str, Any]) -> tuple[str, float | None]:
-    times = {name: r["seconds"] for name, r in results.items() if name != OURS and "seconds" in r}
+    times = {
+        name: r["seconds"] for name, r in results.items() if OURS not in name and "seconds" in r
+    }
     return min(times.items(), key=lambda item: item[1], default=("none", None))
 
 

@@ -62,7 +62,7 @@ def ours(folder: Path, as_map: bool) -> Timed:
     from jaxlogreg.fitting.streams import Stream
 
     X, y = np.load(folder / "X.npy", mmap_mode="r"), np.load(folder / "y.npy")
-    rows = (X, y) if as_map else (lambda: batches(folder),)
+    rows = (X, y) if as_map else (lambda: batches(folder), None)
     with mock.patch.object(Stream, "_pass", autospec=True, side_effect=Stream._pass) as passes:
         began = perf_counter()
         result = jl.fit(*rows, l2=1 / len(y))

@@ -67,7 +67,9 @@ def race_batch(name: str, X: np.ndarray, y: np.ndarray, weights: Any, target: st
         def reaches(tol: float) -> bool:
             fits = run(tol)
             part = slice(len(fits[0]))
-            rows = (X, y, weights[part]) if shared else (X[part], y[part], None)
+            rows: tuple[Any, Any, Any] = (
+                (X, y, weights[part]) if shared else (X[part], y[part], None)
+            )
             return (1 - best[part] / objectives(*rows, fits)).max() <= GAP
 
         return typical(run, next(filter(reaches, TOLERANCES)))

@@ -1,6 +1,6 @@
 """Time one contender on one problem, in a process of its own. It reports in JSON lines.
 
-python -m bench.worker CONTENDER FOLDER GAP CUTOFF_SECONDS
+python -m bench.worker CONTENDER FOLDER GAP CUTOFF_SECONDS REPEAT_SECONDS
 """
 
 import json
@@ -16,7 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from bench.contenders import CONTENDERS, OURS, Contender
+from bench.contenders import CONTENDERS, OURS, Contender, copy
 from bench.objectives import Fit, Task
 
 TOLERANCES = [factor * 10.0**-power for power in range(1, 14) for factor in (1, 0.3)]
@@ -35,8 +35,21 @@ def report(**facts: Any) -> None:
     print(MARK + json.dumps(facts), flush=True)
 
 
+def _fresh(contender: Contender, task: Task) -> Any:
+    """In the task's own form, unless the contender has one that it needs."""
+    if sparse.issparse(task.X) or task.form in (None, "array") or contender.prepare is not copy:
+        return contender.prepare(task.X)
+    if task.form == "Fortran":
+        return np.array(task.X, order="F")
+    import pandas as pd
+
+    return pd.DataFrame(
+        np.array(task.X, order="F"), columns=[f"x{j}" for j in range(task.X.shape[1])], copy=False
+    )
+
+
 def timed(contender: Contender, task: Task, tol: float | None) -> tuple[float, Fit]:
-    fresh = task._replace(X=contender.prepare(task.X), y=task.y.copy())
+    fresh = task._replace(X=_fresh(contender, task), y=task.y.copy())
     report(event="begin", tol=tol)
     began = perf_counter()
     fit = contender.fit(fresh, tol)
@@ -45,13 +58,15 @@ def timed(contender: Contender, task: Task, tol: float | None) -> tuple[float, F
     return getattr(fit, "seconds", seconds), fit
 
 
-def typical_time(contender: Contender, task: Task, tol: float | None, once: float) -> float:
-    """The median of as many calls as fit in two seconds, from 3 to 301."""
-    repeats = int(np.clip(2 / once, 3, 301 if contender.package else 5))
+def typical_time(
+    contender: Contender, task: Task, tol: float | None, once: float, budget: float
+) -> float:
+    """The median of as many calls as fit in the budget, from 3 to 301."""
+    repeats = int(np.clip(budget / once, 3, 301 if contender.package else 5))
     return median(timed(contender, task, tol)[0] for _ in range(repeats))
 
 
-def main(name: str, folder: Path, gap: float, cutoff: float) -> None:
+def main(name: str, folder: Path, gap: float, cutoff: float, budget: float) -> None:
     warnings.simplefilter("ignore")
     contender = CONTENDERS[name]
     task, optimum = Task.load(folder), np.load(folder / "optimum.npy")
@@ -62,7 +77,11 @@ def main(name: str, folder: Path, gap: float, cutoff: float) -> None:
         import jaxlogreg  # noqa: F401  (The first call's time leaves out the import.)
 
         facts["first_call"], _ = timed(contender, task, None)
-        facts["default_tol"] = typical_time(contender, task, None, timed(contender, task, None)[0])
+        facts["default_tol"] = typical_time(
+            contender, task, None, timed(contender, task, None)[0], budget
+        )
+    elif OURS in name:  # It compiles for the shape, which no cutoff should count.
+        contender.fit(task._replace(X=_fresh(contender, task)), 1e-2)
     elif contender.package:  # Imports and other one-off costs.
         contender.fit(_tiny(task, contender), 0.1)
 
@@ -74,7 +93,7 @@ def main(name: str, folder: Path, gap: float, cutoff: float) -> None:
         _, seconds, reached = last = attempt(tol)
         if reached <= gap:
             best = _loosened(last, attempt, gap) if tol == TOLERANCES[0] else last
-            seconds = typical_time(contender, task, best.tol, best.seconds)
+            seconds = typical_time(contender, task, best.tol, best.seconds, budget)
             return report(event="result", seconds=seconds, tol=best.tol, gap=best.gap, **facts)
         if cutoff < seconds < 1:  # One short call is too noisy to drop a peer on.
             seconds = min(timed(contender, task, tol)[0] for _ in range(3))
@@ -103,4 +122,4 @@ def _tiny(task: Task, contender: Contender) -> Task:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], Path(sys.argv[2]), *map(float, sys.argv[3:5]))
+    main(sys.argv[1], Path(sys.argv[2]), *map(float, sys.argv[3:6]))

@@ -17,6 +17,7 @@ from bench import (
     report,
     streaming,
     studies,
+    sweep,
     workloads,
 )
 from bench.objectives import Task
@@ -149,6 +150,15 @@ def test_streaming_at_a_small_size():
         for line in streaming.table(0.05, "float64", None).splitlines()[2:]
     ]
     assert max(gaps[:2]) < 1e-9 < min(gaps[2:])
+
+
+def test_the_sweep_spans_its_ranges_and_runs(no_installs, tmp_path):
+    recipes = [sweep.recipe(0, number) for number in range(40)]
+    assert {recipe.trait for recipe in recipes} == set(sweep.TRAITS)
+    assert {recipe.form for recipe in recipes} == {"array", "Fortran", "frame"}
+    sweep.main(["--problems", "0", "--peers", "scikit-learn lbfgs", "--out", str(tmp_path)])
+    [race] = json.loads((tmp_path / "sweep.json").read_text()).values()
+    assert all(result["gap"] <= race["gap"] for result in race["results"].values())
 
 
 def test_studies_at_a_small_size():

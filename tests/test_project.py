@@ -2,6 +2,7 @@
 
 import ast
 import re
+import runpy
 from pathlib import Path
 
 import matplotlib.pyplot as plt
@@ -41,3 +42,8 @@ def test_imports_point_down():
         for node in ast.walk(ast.parse(path.read_text("utf-8"))):
             if isinstance(node, ast.ImportFrom) and node.module.startswith("jaxlogreg."):
                 assert level[node.module.split(".")[1]] <= own, f"{path} imports {node.module}"
+
+
+def test_the_reference_is_up_to_date():
+    built = runpy.run_path(ROOT / "docs/build_reference.py")["reference"]()
+    assert built == (ROOT / "docs/reference.md").read_text("utf-8"), "Run docs/build_reference.py"

@@ -136,7 +136,8 @@ def bootstrap(
     cells = count * sum(map(np.size, jax.tree.leaves(estimate)))
     require_memory(3 * cells, np.float64, f"Keeping {count:,} resamples", "Lower count.")
     batches = -(-count // max(1, min(_BATCH_WEIGHTS // n, _BATCH_CELLS // (n * d))))
-    size, samples, status = -(-count // batches), [], []
+    size, samples = -(-count // batches), []
+    status: list[int] = []
     with precision(study.features.dtype):
         problem = study.problem()
         is_determined = rank_test(

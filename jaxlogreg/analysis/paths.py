@@ -11,6 +11,7 @@ import numpy as np
 
 from jaxlogreg.fitting.bar import Bar
 from jaxlogreg.fitting.checks import Checks, as_numbers, namespace
+from jaxlogreg.fitting.compilations import make_room_for
 from jaxlogreg.fitting.derivatives import without_derivative
 from jaxlogreg.fitting.fit import report_status
 from jaxlogreg.fitting.precision import has_jax_array, precision
@@ -201,6 +202,7 @@ class _Plan:
     def on_host(
         self, driver: Driver, values: Strengths, progress: bool | None
     ) -> tuple[Strengths, Outcome]:
+        make_room_for(driver)
         driver, params, strengths = self._prepare(jax.device_put(driver), values)
         problem, size, start = driver.problem, len(strengths.l1), 0
         screen = Screen.at(problem, params) if Screen.suits(problem) else None

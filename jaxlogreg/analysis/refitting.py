@@ -51,7 +51,9 @@ class Study:
             raise ValueError("This cannot be traced. Call it outside jit, vmap and grad.")
         params = result.params
         require_one_model(params)
-        options = {name: getattr(result.settings, name, v) for name, v in _REMEMBERED.items()}
+        options: dict[str, Any] = {
+            name: getattr(result.settings, name, v) for name, v in _REMEMBERED.items()
+        }
         options |= given
         l1, l2 = options.pop("l1"), options.pop("l2")
         if any(map(is_remote, jax.tree.leaves(X) if isinstance(X, Shards) else [X])):

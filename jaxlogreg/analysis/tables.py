@@ -90,7 +90,7 @@ def terms_of(params: Params, problem: Problem) -> dict[int, str]:
     if not problem.fit_intercept:
         return terms
     # A formula's column of ones is the bias under another name.
-    ones = np.flatnonzero(np.asarray(problem.facts.constants) == 1)
+    ones = np.flatnonzero(np.asarray(problem.facts.constants) == 1).tolist()
     return {-1: terms.pop(ones[0]) if len(ones) else "bias"} | terms
 
 
@@ -104,8 +104,9 @@ def coefficient_rows(
     if np.ndim(first.bias):
         columns = {"class": [str(classes_of(first)[k]) for k in logits for _ in terms]} | columns
     for name, params in figures.items():
-        stacked = np.concatenate([params.weights, params.bias], axis=None)
-        stacked = stacked.reshape(len(params.weights) + 1, -1)
+        stacked = np.concatenate([params.weights, params.bias], axis=None).reshape(
+            len(params.weights) + 1, -1
+        )
         columns[name] = stacked[list(terms)][:, logits].T.ravel()
     return columns
 

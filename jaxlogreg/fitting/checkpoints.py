@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -65,12 +66,8 @@ class Keeper:
                     "path. To start from its coefficients, also pass init=load(path)."
                 )
         fresh = driver.start(init)  # For the structure, and for where each array belongs.
-        leaves, structure = jax.tree.flatten(fresh)
-        run = structure.unflatten(
-            [_like(leaf, arrays[f"run.{i}"]) for i, leaf in enumerate(leaves)]
-        )
-        structure = jax.tree.structure(run.log)
-        history = structure.unflatten([arrays[f"log.{i}"] for i in range(structure.num_leaves)])
+        run = _filled(fresh, "run", arrays, _like)
+        history = _filled(run.log, "log", arrays, lambda _, values: values)
         self.written_at = monotonic()
         return run, [] if history is None else [history]
 
@@ -119,13 +116,20 @@ def _on_host(leaf: Any) -> np.ndarray:
     return values.view(f"u{values.itemsize}") if values.dtype.isbuiltin == 2 else values
 
 
-def _like(leaf: Any, values: np.ndarray) -> Any:
+def _filled(tree: Any, name: str, arrays: dict[str, np.ndarray], restore: Callable) -> Any:
+    leaves, structure = jax.tree.flatten(tree)
+    return jax.tree.unflatten(
+        structure, [restore(leaf, arrays[f"{name}.{i}"]) for i, leaf in enumerate(leaves)]
+    )
+
+
+def _like(leaf: Any, values: Any) -> Any:
     if not isinstance(leaf, jax.Array):
         return values
     if jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
         restored = jax.random.wrap_key_data(values, impl=jax.random.key_impl(leaf))
     else:
-        restored = values.view(leaf.dtype) if leaf.dtype.isbuiltin == 2 else values  # type: ignore[assignment]
+        restored = values.view(leaf.dtype) if leaf.dtype.isbuiltin == 2 else values
     return jax.device_put(restored, leaf.sharding if len(leaf.devices()) > 1 else None)
 
 

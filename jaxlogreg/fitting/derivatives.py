@@ -93,7 +93,9 @@ def _jvp(function: Callable, primals: tuple, tangents: tuple) -> Any:
     values, structure = jax.tree.flatten(primals)
     changes = jax.tree.leaves(tangents, _is_zero)
     moving = list(map(_moves, changes))
-    narrowed, start = of_chosen(lambda *v: function(*structure.unflatten(v)), values, moving)
+    narrowed, start = of_chosen(
+        lambda *v: function(*jax.tree.unflatten(structure, v)), values, moving
+    )
     return jax.jvp(narrowed, start, of_chosen(function, changes, moving)[1])[1]
 
 

@@ -125,7 +125,7 @@ class Features:
                 return self._cell(block[row, column], rows.start + row, column)
         return None
 
-    def _cell(self, value: Any, row: int, column: int) -> str:
+    def _cell(self, value: Any, row: Any, column: Any) -> str:
         name = column if self.names is None else repr(self.names[column])
         return f"X is {value} at row {row}, column {name}"
 

@@ -124,12 +124,9 @@ def fit(
     )
     traced = is_traced_call(X, y, l1, l2, model, solver, tol, init)
     as_jax = has_jax_array(X, y, l1, l2, sample_weight, class_weight, offset, init)
-    if checkpoint is not None:
-        if traced:
-            raise ValueError(
-                "A traced fit cannot write a checkpoint. Call it outside jit and vmap."
-            )
-        checkpoint = checkpoint if isinstance(checkpoint, Checkpoint) else Checkpoint(checkpoint)
+    if traced and checkpoint is not None:
+        raise ValueError("A traced fit cannot write a checkpoint. Call it outside jit and vmap.")
+    kept = checkpoint if isinstance(checkpoint, Checkpoint | None) else Checkpoint(checkpoint)
     if not traced and is_remote(X.X if isinstance(X, Shards) else X):
         shared = model._replace(sample_weight=None, offset=None)._asdict()
         limits = {
@@ -158,7 +155,7 @@ def fit(
             history=history,
             monitor=None if monitor is None else _Monitor(monitor, describe),
             progress=progress,
-            keeper=checkpoint and Keeper(checkpoint, describe, features.checksums),
+            keeper=Keeper(kept, describe, features.checksums) if kept else None,
         )
         settings = read_settings(l1, l2, features, model)
         return replace(result, params=describe(result.params), settings=settings)

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxlogreg.fitting.bar import Bar
 from jaxlogreg.fitting.checkpoints import Keeper
+from jaxlogreg.fitting.compilations import make_room_for
 from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.auto import Auto, is_small
 from jaxlogreg.solvers.control import on_host
@@ -29,6 +30,7 @@ def run_from_host(
     driver: Driver, init: Any, progress: bool | None, keeper: Keeper | None
 ) -> tuple[Outcome, Log | None]:
     """The outcome and the whole history, on the host."""
+    make_room_for(driver)
     with driver.problem.matrix.readable():
         return _run(driver, init, progress, keeper)
 

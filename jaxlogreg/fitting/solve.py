@@ -48,7 +48,7 @@ def solve(
     """The part of `fit` that follows `make_problem`. The arguments mean the same.
 
     It reports through the status alone, attaches no family, labels or names to the parameters,
-    and returns NumPy arrays unless it is traced.
+    and returns NumPy arrays unless it is traced. `keeper` is how `fit` passes on its checkpoint.
     """
     if monitor is not None and not history:
         raise ValueError("monitor is recorded in the history, so it needs history=True.")

@@ -33,7 +33,9 @@ def read_source(source: Callable, progress: bool | None) -> tuple[Features, dict
     """Makes the first pass. It keeps y, the weights and the offsets, but not X."""
     reader = _Reader(source)
     stream = Stream(lambda: reblocked(reader.batches()), progress, None)
-    per_row = {name: np.concatenate(reader.kept.pop(name)) for name in list(reader.kept)}
+    per_row: dict[str, Any] = {
+        name: np.concatenate(reader.kept.pop(name)) for name in list(reader.kept)
+    }
     if reader.labels:
         found = Classes(reader.labels)
         classes = reader.categories or find_classes(label_array(found))[0]
@@ -80,10 +82,10 @@ class _Reader:
         if not (isinstance(batch, Mapping) and {"X", "y"} <= batch.keys() <= set(_PARTS)):
             raise ValueError(f"A batch must be (X, y), or a tuple or dict of {', '.join(_PARTS)}.")
         require_same_index(**batch)
-        features = read_features(batch["X"], self.first and self.first.names)
+        features = read_features(batch["X"], self.first.names if self.first else None)
         if isinstance(features, SparseFeatures):
             raise ValueError("X is sparse, and a stream is dense. Stack the batches in memory.")
-        first = self.first = self.first or replace(features, read=np.empty, device_array=None)  # type: ignore[arg-type]
+        first = self.first = self.first or replace(features, read=np.empty, device_array=None)
         if features.shape[1] != first.shape[1]:
             raise ValueError(f"X has {features.shape[1]} columns, and the first {first.shape[1]}.")
         if features.dtype.itemsize > first.dtype.itemsize:

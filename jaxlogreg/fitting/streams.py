@@ -55,7 +55,8 @@ def reblocked(batches: Iterable[Features]) -> Blocks:
 
 def mapped_blocks(X: np.memmap, features: Features) -> Blocks:
     """Views of the file where they will do. Pages that have been read are given back."""
-    n, size, mapping = len(X), block_rows(features), X.base
+    n, size = len(X), block_rows(features)
+    mapping: Any = X.base
     while isinstance(mapping, np.ndarray):
         mapping = mapping.base
     for start in range(0, n, size):
@@ -67,7 +68,7 @@ def mapped_blocks(X: np.memmap, features: Features) -> Blocks:
             yield slice(start, start + len(rows)), block
         # A copy-on-write map would lose its changes.
         if start // size % 8 == 7 and X.mode != "c" and hasattr(mmap, "MADV_DONTNEED"):
-            mapping.madvise(mmap.MADV_DONTNEED)  # type: ignore[union-attr]
+            mapping.madvise(mmap.MADV_DONTNEED)
 
 
 def read_ahead(items: Iterator[T]) -> Iterator[T]:

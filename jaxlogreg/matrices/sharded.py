@@ -76,7 +76,7 @@ class Spread(NamedTuple):
     def place(self, array: Any, by_rows: bool = True) -> Array:
         sharding = NamedSharding(self.mesh, PartitionSpec(*[self.axes] * by_rows))
         if isinstance(array, np.ndarray | np.generic) and isinstance(self.mesh, jax.sharding.Mesh):
-            return jax.make_array_from_callback(array.shape, sharding, array.__getitem__)
+            return jax.make_array_from_callback(array.shape, sharding, lambda part: array[part])
         if AxisType.Explicit in self.mesh.axis_types:
             return jax.sharding.reshard(array, sharding)
         return lax.with_sharding_constraint(array, sharding)
@@ -116,7 +116,7 @@ class Shard(Dense):
     def gram(self, row_weights: Array, center: Array) -> Array:
         return self.sum_parts(self.own.gram(row_weights, center))
 
-    def round_trip(self, *arguments: Any) -> tuple[Array, Array, Any]:  # type: ignore[override]
+    def round_trip(self, *arguments: Any) -> tuple[Array, Array, Any]:
         column_sums, kept, sums = self.own.round_trip(*arguments)
         column_sums, sums = self.sum_parts((column_sums, sums))
         return column_sums, kept, sums

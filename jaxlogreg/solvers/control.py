@@ -65,7 +65,7 @@ def compiled(function: F, static: int | None = None) -> F:
 
     @wraps(function)
     def call(*arguments: Any) -> Any:
-        if not jax.config.jax_disable_jit:  # type: ignore[attr-defined]
+        if not jax.config.jax_disable_jit:
             return function(*arguments)
         with jax.disable_jit(False):
             return jitted(*arguments)

@@ -1,7 +1,7 @@
 """The likelihood, with Firth's penalty or without, and its optimum with some coefficients held."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -45,7 +45,7 @@ class Likelihood(NamedTuple):
     firth: Array | None
 
     @classmethod
-    def of(cls, problem: Problem, reference: int, firth: Array | None) -> "Likelihood":
+    def of(cls, problem: Problem, reference: int, firth: Any) -> "Likelihood":
         is_reference = (jnp.arange(problem.width) == reference) & problem.family.shift_invariant
         return cls(problem, problem.movable & ~is_reference[None], firth)
 

@@ -46,7 +46,7 @@ class Point(NamedTuple):
         return from_coefficients(self.coefficients)
 
     def layout(self) -> "Point":
-        return Point(*layout(self[:-1]), marked(self.logits, BY_ROWS))
+        return Point(*layout(self[:]))._replace(logits=marked(self.logits, BY_ROWS))
 
     def after(self, passes: Any) -> "Point":
         """This point, with more passes on its count."""

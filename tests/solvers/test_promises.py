@@ -1,63 +1,87 @@
-"""Statuses against independent verdicts, on awkward random problems."""
+"""What must hold on any problem, and in a process that lives long."""
 
-import warnings
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import given
 from hypothesis import strategies as st
-from scipy.optimize import linprog
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
 
 import jaxlogreg as jl
-from tests.reference import LINE_SEARCHED, TOL, Reference, make_data
+from bench.overheads import resident
+from jaxlogreg.fitting import compilations
+from tests.promises import SETTINGS, verdicts
+from tests.reference import Reference, make_data
 
 pytestmark = pytest.mark.slow
+on_linux = pytest.mark.skipif(not Path("/proc/self/status").exists(), reason="It reads /proc")
+jitted = jax.jit(lambda X, y, w: jl.fit(X, y, l2=0.01, sample_weight=w).params.weights)
+batched = jax.vmap(jitted, (None, None, 0))
 
 
-def awkward_data(seed, family, traits):
-    X, y = make_data(60, 6, family, seed=seed, correlation=0.99 if "correlated" in traits else 0.3)
-    rng = np.random.default_rng(seed)
-    if "heavy" in traits:
-        X[:, 0] = rng.standard_cauchy(60)
-    if "rare" in traits:
-        X[:, 1] = rng.permutation(60) < rng.integers(1, 6)
-    if "dummies" in traits:
-        X[:, 2:4] = rng.choice(3, (60, 1), p=[0.05, 0.45, 0.5]) == [1, 2]
-    if "copy" in traits:
-        X[:, 5] = 2 * X[:, 4]
-    scale = 2.0 ** rng.integers(-26, 27, 6) if "scaled" in traits else np.ones(6)
-    return X, y, scale
+@pytest.mark.parametrize("number", range(len(SETTINGS)))
+def test_statuses_are_true(number):
+    assert not [found for found in verdicts(SETTINGS[number]) if "FAULT" in found]
 
 
-def is_separable(reference):
-    """A linear program: the most that all margins can rise while none falls."""
-    X, y = reference.X / abs(reference.X).max(1, keepdims=True), reference.y
-    rivals = [y - unit for unit in np.eye(3)] if reference.family == "softmax" else [2 * y - 1]
-    margins = np.vstack([(X[:, :, None] * r[:, None, :]).reshape(60, -1) for r in rivals])
-    return linprog(-margins.sum(0), -margins, np.zeros(len(margins)), bounds=(-1, 1)).fun < -1e-5
+@given(st.integers(0, 2**16))
+def test_every_form_of_a_problem_gives_one_answer(seed):
+    rng, (X, y) = np.random.default_rng(seed), make_data(60, 4, seed=seed)
+    X, counts, order = X * (abs(X) > 0.5), rng.integers(1, 4, 60), rng.permutation(60)
+    scale = 10.0 ** rng.uniform(-8, 8, 4)
+
+    def weights(X, y, counts=None, l2=0.01):
+        return jl.fit(X, y, l2=l2, sample_weight=counts).params.weights
+
+    with jax.enable_x64(True):
+        forms = [
+            weights(X[order], y[order], counts[order]),
+            weights(X * scale, y, counts, 0.01 * scale**2) * scale,
+            weights(X.repeat(counts, 0), y.repeat(counts)),
+            weights(jl.sparse(sparse.csr_array(X)), y, counts),
+            jitted(X, y, 1.0 * counts),
+            batched(X, y, np.array([counts[order], 1.0 * counts]))[1],
+        ]
+    assert_allclose(np.array(forms), np.tile(weights(X, y, counts), (6, 1)), atol=1e-8)
 
 
-@pytest.mark.parametrize("dtype", TOL)
-@pytest.mark.parametrize("family", ["binary", "softmax"])
-@pytest.mark.parametrize("name", ["Auto", "LBFGS"])
-@settings(max_examples=100)
-@given(
-    seed=st.integers(0, 2**16),
-    traits=st.sets(st.sampled_from(["correlated", "heavy", "rare", "dummies", "copy", "scaled"])),
-    l2=st.sampled_from([0, 1e-4, 1]),
-)
-def test_status_is_true(name, family, dtype, seed, traits, l2):
-    X, y, scale = awkward_data(seed, family, traits)
-    assume(family == "binary" or len(set(y)) == 3)
-    X = X.astype(dtype)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", jl.ConvergenceWarning)
-        scaled = X * scale.astype(dtype)
-        result = jl.fit(scaled, y, l2=l2 * scale**2, solver=LINE_SEARCHED[name])
-    reference = Reference(scaled, y, family, l2 * scale**2)
-    assert np.isfinite(result.params.weights).all()
-    if l2 == 0 and is_separable(Reference(X, y, family)):
-        assert result.status == jl.Status.SEPARATED
-    else:
+@on_linux
+def test_ten_thousand_fits_of_mixed_sizes_leave_memory_flat():
+    X, y = make_data(1200, 9)
+    rng, sizes = np.random.default_rng(0), []
+    for i in range(10_000):
+        n, d = rng.integers(600, 1200), rng.choice([3, 9])
+        result = jl.fit(X[:n, :d], y[:n], l2=rng.random())
         assert result.converged
-        assert reference.gap(result.params) <= 10 * TOL[dtype]
+        if i % 1000 == 999:
+            assert Reference(X[:n, :d], y[:n], l2=result.settings.l2).gap(result.params) < 1e-9
+            sizes.append(resident("VmRSS"))
+    assert sizes[-1] - sizes[0] < 20e6
+
+
+@on_linux
+def test_ever_new_shapes_do_not_pile_up_compiled_code(monkeypatch):
+    monkeypatch.setattr(compilations, "MOST_SHAPES", 3)
+    (X, y), counts = make_data(100, 20), []
+    for d in range(1, 13):
+        assert jl.fit(X[:, :d], y, l2=0.1).converged
+        counts.append(Path("/proc/self/maps").read_bytes().count(b"\n"))
+    one_shape = np.diff(counts).max()
+    assert counts[-1] - min(counts) < 4 * one_shape
+
+
+def test_fits_from_several_threads():
+    problems = [make_data(n, 4, seed=n) for n in (200, 201, 300, 20_000)]
+    problems += [(np.float32(X), y) for X, y in problems[:2]]
+
+    def weights(problem):
+        return jl.fit(*problem, l2=0.01).params.weights
+
+    with ThreadPoolExecutor(6) as pool:
+        found = list(pool.map(weights, problems * 30))
+    for ours, expected in zip(found, list(map(weights, problems)) * 30, strict=True):
+        assert_array_equal(ours, expected, strict=True)

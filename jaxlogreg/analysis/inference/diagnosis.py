@@ -81,7 +81,7 @@ def separating_columns(problem: Problem, coefficients: np.ndarray, reference: An
     too_few, enough = 0, len(ranks)
     while enough - too_few > 1:
         count = min(2 * too_few + 1, (too_few + enough) // 2)
-        varies = np.asarray(problem.facts.varies) & (ranks < count) & ~penalised
+        varies: Any = np.asarray(problem.facts.varies) & (ranks < count) & ~penalised
         part = replace(problem, summary=problem.facts._replace(varies=varies))
         if _is_complete(problem, solve(part, Newton(), history=False).objective):
             enough = count

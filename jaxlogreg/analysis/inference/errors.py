@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -77,9 +78,10 @@ def with_errors(
             lost := np.isnan(figures["lower"] + figures["upper"]) & (figures["std_error"] > 0)
         ).any():
             notes.append(f"The profile was not found for {listed(labels, lost.any(1))}.")
+    shaped: dict[str, Any] = {k: shaped_like(blank.params, v) for k, v in figures.items()}
     return replace(
         blank,
-        **{name: shaped_like(blank.params, values) for name, values in figures.items()},
+        **shaped,
         df=spectrum.effective,
         notes=tuple(notes),
         basis=Basis(profile, information, spectrum._replace(root=root), spread, no_ratios),
@@ -99,7 +101,7 @@ def _profile_figures(
     profile: Profile, root: np.ndarray, errors: np.ndarray, reach: float
 ) -> dict[str, np.ndarray]:
     lower, upper, ratio = 0 * errors, 0 * errors, np.nan * errors
-    for j, k in np.argwhere(errors > 0):
+    for j, k in np.argwhere(errors > 0).tolist():
         end = partial(profile.end, (j, k), root @ root[j, k] / errors[j, k])
         lower[j, k], upper[j, k] = end(-reach), end(reach)
         held = np.zeros(errors.shape, bool)

@@ -20,6 +20,8 @@ from jaxlogreg.fitting.rows import row_length
 from jaxlogreg.model.families import GAUSSIAN
 from jaxlogreg.model.params import Params, family_of, from_coefficients
 
+FIGURES = "estimate", "std_error", "z", "p_value", "lower", "upper"
+
 
 class Interval(NamedTuple):
     estimate: Any
@@ -94,16 +96,15 @@ class Inference(Tabular):
     lower: Params
     upper: Params
     observations: float
-    df: float
-    log_likelihood: float
-    deviance: float
-    null_deviance: float
-    notes: tuple[str, ...]
     title: tuple[str, ...]
     terms: dict[int, str]
-    """The table's rows: each column's number, or -1 for the bias, and its name."""
     reference: int | None
-    basis: Basis | None
+    df: float = np.nan
+    log_likelihood: float = np.nan
+    deviance: float = np.nan
+    null_deviance: float = np.nan
+    notes: tuple[str, ...] = ()
+    basis: Basis | None = None
 
     @property
     def aic(self) -> float:
@@ -128,8 +129,7 @@ class Inference(Tabular):
 
     @property
     def table(self) -> Table:
-        names = "estimate", "std_error", "z", "p_value", "lower", "upper"
-        figures = {name: getattr(self, name) for name in names}
+        figures = {name: getattr(self, name) for name in FIGURES}
         measures = {
             "Deviance": self.deviance,
             "null": self.null_deviance,
@@ -157,7 +157,7 @@ class Inference(Tabular):
             problem = profile.likelihood.problem
             found = effects.marginal_effects(problem, profile.coefficients, spectrum.root)
         errors = np.reshape(self.std_error.weights, (len(self.params.weights), -1))
-        withheld = np.delete(errors, [self.reference] * (self.reference is not None), 1)
+        withheld = errors if self.reference is None else np.delete(errors, self.reference, 1)
         figures = spread.figures(*(np.asarray(f) + 0 * withheld.sum(1)[:, None] for f in found))
         if np.asarray(problem.l2).any():
             figures["z"] = figures["p_value"] = np.nan * figures["z"]
@@ -216,11 +216,11 @@ class Inference(Tabular):
         with precision(np.float64):
             value = profile.value_without(held)
         if family_of(self.params) is GAUSSIAN:
-            statistic = self.observations * np.log(value / profile.value)
+            statistic: Any = self.observations * np.log(value / profile.value)
         else:
             statistic = 2 * self.observations * (value - profile.value)
-        statistic = float(np.maximum(statistic, 0))
-        return LikelihoodRatio(statistic, df, float(special.chdtrc(df, statistic)))
+        ratio = float(np.maximum(statistic, 0))
+        return LikelihoodRatio(ratio, df, float(special.chdtrc(df, ratio)))
 
     def _numbers(self, columns: Any) -> list[int]:
         labels = column_labels(self.params)

@@ -79,7 +79,8 @@ def fit_firth(
                 features.require_finite()
                 features.require_squarable()
                 _refuse_aliases(problem.summarized(), column_labels(params))
-        return Result(params, status, steps, *outcome.measures, None, settings=settings)
+        objective, gap, passes = outcome.measures
+        return Result(params, status, steps, objective, gap, passes, None, settings=settings)
 
     result = in_precision(features.dtype, traced, run)
     if traced:
@@ -100,8 +101,10 @@ def _solve(problem: Problem, observations: Array, tol: Array, max_steps: Array) 
     bias = problem.facts.null_bias
     start = jnp.zeros(problem.shape).at[-1].set(bias - bias[0] * problem.family.shift_invariant)
     # With aliased columns the determinant is 0 everywhere.
-    blocks = problem.hessian_blocks(problem.evaluate(start))
-    pivots = jnp.diagonal(factorize(*blocks, problem.l2, likelihood.free, None).factor[0]) ** 2
+    blocks, center = problem.hessian_blocks(problem.evaluate(start))
+    pivots = (
+        jnp.diagonal(factorize(blocks, center, problem.l2, likelihood.free, None).factor[0]) ** 2
+    )
     valid = ((pivots > 10 * ALIASED) | ~likelihood.free.T.ravel()).all()
     point, _, _, gap, steps = likelihood.minimize(start, likelihood.free, tol, max_steps * valid)
     status = jnp.select(

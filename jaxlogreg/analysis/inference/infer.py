@@ -6,7 +6,6 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax import Array
 from jax.scipy.special import entr
 
 from jaxlogreg.analysis.inference.diagnosis import (
@@ -17,7 +16,7 @@ from jaxlogreg.analysis.inference.diagnosis import (
     separating_columns,
 )
 from jaxlogreg.analysis.inference.errors import with_errors
-from jaxlogreg.analysis.inference.estimates import Inference, shaped_like
+from jaxlogreg.analysis.inference.estimates import FIGURES, Inference, shaped_like
 from jaxlogreg.analysis.inference.information import Information, require_few_coefficients
 from jaxlogreg.analysis.inference.profiles import Profile
 from jaxlogreg.analysis.inference.request import Design, Request, read_design, read_reference
@@ -152,17 +151,10 @@ def _blank(study: Study, request: Request, problem: Problem, contrasts: np.ndarr
         "profile-likelihood intervals and p values" if interval == "profile" else "Wald intervals"
     )
     title = f"{name[0].upper()}{name[1:]}: {design.words}", f"{level * 100:g}% {kind}"
-    nothing = shaped_like(params, np.nan * contrasts)
+    nothing: dict[str, Any] = dict.fromkeys(FIGURES, shaped_like(params, np.nan * contrasts))
+    facts = {"title": title, "terms": terms, "reference": reference}
     return Inference(
-        shaped_like(params, contrasts),
-        *[nothing] * 6,
-        design.observations,
-        *[np.nan] * 4,
-        (),
-        title,
-        terms,
-        reference,
-        None,
+        shaped_like(params, contrasts), observations=design.observations, **nothing | facts
     )
 
 
@@ -185,7 +177,7 @@ def _goodness(design: Design, problem: Problem, point: Point) -> dict[str, Any]:
 
 
 @jax.jit
-def _losses(problem: Problem, point: Point) -> tuple[Array, Array]:
+def _losses(problem: Problem, point: Point) -> tuple[Any, Any]:
     """The mean loss, and the least that any model could have."""
     y = problem.targets.reshape(point.logits.shape)
     entropies = entr(y) + entr(1 - y) if problem.family is BINARY else entr(y)

@@ -60,7 +60,7 @@ def read_design(study: Study, covariance: Any, clusters: Any, frequencies: Any) 
         if (count := len(np.unique(clusters[weights > 0]))) < 2:
             raise ValueError("A clustered covariance needs at least two clusters.")
         words += f" from {count:,} clusters"
-    return Design(covariance, clusters, frequencies, observations, count, by_copies, words)
+    return Design(covariance, clusters, frequencies, observations, float(count), by_copies, words)
 
 
 def read_reference(params: Params, reference: Any) -> int | None:
