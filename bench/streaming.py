@@ -62,10 +62,10 @@ def ours(folder: Path, as_map: bool) -> Timed:
     from jaxlogreg.fitting.streams import Stream
 
     X, y = np.load(folder / "X.npy", mmap_mode="r"), np.load(folder / "y.npy")
-    rows = (X, y) if as_map else (lambda: batches(folder), None)
+    X, labels = (X, y) if as_map else (lambda: batches(folder), None)
     with mock.patch.object(Stream, "_pass", autospec=True, side_effect=Stream._pass) as passes:
         began = perf_counter()
-        result = jl.fit(*rows, l2=1 / len(y))
+        result = jl.fit(X, labels, l2=1 / len(y))
         seconds = perf_counter() - began
     if not result.converged:
         raise RuntimeError("The fit did not converge, so its time means nothing.")

@@ -11,25 +11,24 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.dataset as ds
 import pyarrow.parquet as pq
 
 import jaxlogreg as jl
 
 
 def fit_parquet(path, label):
-    files = sorted(path.rglob("*.parquet")) if path.is_dir() else [path]
+    dataset = ds.dataset(path, format="parquet", partitioning="hive")
+    if label not in dataset.schema.names:
+        sys.exit(f"{path} has no Parquet column {label!r}, only {dataset.schema.names}.")
+    # pandas saves its index as a column, which is no feature.
+    index = (dataset.schema.pandas_metadata or {}).get("index_columns", [])
+    columns = [name for name in dataset.schema.names if name not in index]
 
     def batches():  # Called at every pass.
-        for file in files:
-            with pq.ParquetFile(file) as table:
-                if label not in table.schema_arrow.names:
-                    sys.exit(f"{file} has no column {label!r}, only {table.schema_arrow.names}.")
-                # pandas saves its index as a column, which is no feature.
-                index = (table.schema_arrow.pandas_metadata or {}).get("index_columns", [])
-                columns = [name for name in table.schema_arrow.names if name not in index]
-                for batch in table.iter_batches(2**16, columns=columns):
-                    rows = pa.table(batch)
-                    yield rows.drop_columns(label), rows[label].to_numpy()
+        for batch in dataset.to_batches(columns, batch_readahead=1, fragment_readahead=1):
+            rows = pa.table(batch)
+            yield rows.drop_columns(label), rows[label]
 
     return jl.fit(batches, l2=1e-6)
 

@@ -7,10 +7,22 @@ import matplotlib
 import pytest
 from hypothesis import settings
 
+from tests.reference import SOLVERS
+
 matplotlib.use("agg")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each solver is compiled anew for each case, so the quick run gives most cases only a few."""
+    for item in items:
+        if item.path.name in ("test_cases.py", "test_published.py"):
+            given = item.callspec.params.values() if hasattr(item, "callspec") else ()
+            if any(isinstance(v, str) and v in SOLVERS.keys() - {"Auto", "LBFGS"} for v in given):
+                item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)

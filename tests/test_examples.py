@@ -6,11 +6,13 @@ from pathlib import Path
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from sklearn.metrics import f1_score
 
 import jaxlogreg as jl
+from tests.reference import make_data
 
 EXAMPLES = Path(__file__).parent.parent / "examples"
 
@@ -139,6 +141,18 @@ def test_parquet(run):
     params = run("parquet_stream")["result"].params
     assert (params.classes, params.feature_names[1]) == (("no", "yes"), "x1")
     assert_allclose(params.weights, [1, -2, *[0] * 8], atol=0.02)
+
+
+def test_parquet_folders_as_pandas_saves_them(run, tmp_path):
+    X, y = make_data(300, 2)
+    table = pd.DataFrame({"a": X[:, 0], "part": (X[:, 1] > 0) * 1, "y": y}, np.arange(300) ** 2)
+    table.to_parquet(tmp_path / "parts", partition_cols=["part"])
+    found = run("parquet_stream", tmp_path / "parts", "y")["result"].params
+    assert_allclose(found.weights, jl.fit(table[["a", "part"]], y, l2=1e-6).params.weights)
+    unlabelled = pd.Categorical.from_codes(y - (X[:, 0] > 1) * (y + 1), ["no", "yes"])
+    table.assign(y=unlabelled).to_parquet(tmp_path / "gaps")
+    with pytest.raises(SystemExit, match="y is None at row"):
+        run("parquet_stream", tmp_path / "gaps", "y")
 
 
 def test_formula(run, data_file):

@@ -56,7 +56,12 @@ class Keeper:
         remove_drafts(path)
         if not path.exists():
             return None
-        header, arrays = read_archive(path)
+        try:
+            header, arrays = read_archive(path)
+        except ValueError as error:
+            raise ValueError(
+                f"{path} is not a checkpoint that can be read. Give another path."
+            ) from error
         if "identity" not in header:
             raise ValueError(f"{path} is a saved model, not a checkpoint. Give another path.")
         for name, value in self.identity.items():

@@ -6,7 +6,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
+from narwhals.dependencies import (
+    is_pandas_dataframe,
+    is_pandas_series,
+    is_pyarrow_chunked_array,
+    is_pyarrow_table,
+)
 
 from jaxlogreg.fitting.precision import settled
 from jaxlogreg.solvers.control import is_traced
@@ -37,6 +42,10 @@ def as_array(name: str, value: Any) -> Any:
         return settled(value)
     if isinstance(value, np.ma.MaskedArray):
         return value.astype(float).filled(np.nan) if np.ma.is_masked(value) else value.data
+    if is_pyarrow_table(value) and any(column.null_count for column in value.columns):
+        return np.column_stack([as_array(name, column) for column in value.columns])
+    if is_pyarrow_chunked_array(value) and value.null_count:
+        value = value.to_pylist()  # Its own conversion turns a categorical's nulls into a category.
     try:
         return np.asarray(value)
     except jax.errors.TracerArrayConversionError:

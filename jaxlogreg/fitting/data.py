@@ -29,8 +29,7 @@ class Data(NamedTuple):
 def read_data(X: Any, y: Any, model: Model, names: tuple | None = None) -> Data:
     """Rows that are in memory, or will be copied there. Of a frame, the columns in `names`."""
     if isinstance(X, Shards):
-        if None not in (names, X.feature_names) and names != X.feature_names:
-            raise ValueError(f"X's columns must be the model's, in order: {list(names or ())}.")
+        X.require_columns(names)
         features = replace(read_features(X.X), names=X.feature_names)
         per_row = {"y": X.y, "sample_weight": X.sample_weight, "offset": X.offset}
         data = _unbundled(X.X, features, per_row, y, model, "Give it to shard")

@@ -13,7 +13,7 @@ from jaxlogreg.matrices.dense import Dense
 from jaxlogreg.matrices.host import upload
 from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.matrices.sharded import Sharded, Spread
-from jaxlogreg.solvers.control import is_traced
+from jaxlogreg.solvers.control import is_traced, on_host
 
 _BLOCK_CELLS = 2**20
 
@@ -115,10 +115,8 @@ class Features:
             return None
         if self.spread is not None:  # Every process must get the same answer, and X stays put.
             with precision(self.dtype):
-                found, row, column, value = jax.device_get(
-                    _first_of(self.device_array, is_bad(self.device_array))
-                )
-            return self._cell(value, row, column) if found else None
+                found, *cell = on_host(_first_of(self.device_array, is_bad(self.device_array)))
+            return self._cell(*cell) if not is_traced(found) and found else None
         for rows, block in self.blocks():
             if (bad := is_bad(block)).any():
                 row, column = np.argwhere(bad)[0]
@@ -136,4 +134,4 @@ def _first_of(values: Any, bad: Any) -> tuple:
     row = jnp.where(bad.any(1), rows, len(rows)).min()
     in_row = bad & (rows == row)[:, None]
     column = in_row.any(0).argmax()
-    return bad.any(), row, column, jnp.where(in_row & (columns == column)[None], values, 0).sum()
+    return bad.any(), jnp.where(in_row & (columns == column)[None], values, 0).sum(), row, column

@@ -15,6 +15,7 @@ from jaxlogreg.fitting.labels import MonitoredClasses, label_array
 from jaxlogreg.fitting.precision import as_result, differentiable_dtype, has_jax_array, precision
 from jaxlogreg.fitting.reading import read_features
 from jaxlogreg.fitting.rows import read_offset, to_device
+from jaxlogreg.fitting.shards import Shards
 from jaxlogreg.fitting.sparse_features import SparseFeatures
 from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.model.families import (
@@ -175,6 +176,10 @@ def require_finite_model(bare: Params, features: Features) -> None:
 
 
 def _apply(params: Params, X: Any, offset: Any, finish: Callable | None) -> Any:
+    if isinstance(X, Shards):
+        checked_family(params)
+        X.require_columns(params.feature_names)
+        X, offset = X.X, X.offset if offset is None else offset
     as_jax = has_jax_array(params, X, offset)
     require_same_index(X=X, offset=offset)
     bare, features, dtype = read_model(params, X, offset)

@@ -28,7 +28,7 @@ from jaxlogreg.model.params import Classes
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Shards:
-    """Rows spread over devices. `fit` and `infer` take it in place of X and y, under `jit` too.
+    """Rows spread over devices. `fit` and `infer` take it for X and y, and predictions for X.
 
     Attributes:
         X: with rows of padding after each process's own.
@@ -41,11 +41,15 @@ class Shards:
     offset: Any
     feature_names: tuple | None = field(metadata={"static": True})
 
+    def require_columns(self, names: tuple | None) -> None:
+        if None not in (names, self.feature_names) and names != self.feature_names:
+            raise ValueError(f"X's columns must be the model's, in order: {list(names or ())}.")
+
 
 def shard(
     X: Any, y: Any, sample_weight: Any = None, offset: Any = None, mesh: Mesh | None = None
 ) -> Shards:
-    """Spread rows from the host over all the devices of a mesh, by default over all that there are.
+    """Spread rows from the host over a mesh: by default the active one, or else all devices.
 
     After `jax.distributed.initialize`, every process calls it with its own rows, of any number.
     They agree on the classes, and if one's input is bad, all raise its error.
@@ -54,7 +58,8 @@ def shard(
     >>> fit(shard([[0.0]] * 4 + [[1.0]] * 4, list("aaababbb"))).params.classes
     ('a', 'b')
     """
-    mesh = Mesh(np.array(jax.devices()), "rows") if mesh is None else mesh
+    mesh = jax.sharding.get_mesh() if mesh is None else mesh
+    mesh = Mesh(np.array(jax.devices()), "rows") if mesh.empty else mesh
     failure = None
     try:
         own = _OwnRows.read(X, y, sample_weight, offset)

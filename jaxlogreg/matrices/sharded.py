@@ -62,6 +62,8 @@ class Spread(NamedTuple):
         sharding = jax.typeof(array).sharding if is_traced else array.sharding
         if not isinstance(sharding, NamedSharding) or sharding.mesh.empty:
             return None
+        if jax.sharding.get_abstract_mesh().manual_axes:  # Already on one device's share.
+            return None
         mesh, axes = sharding.mesh, (*sharding.spec, None)[0] or ()
         if is_traced and not axes:  # A trace does not show automatic axes. Rows suit them best.
             kinds = zip(mesh.axis_names, mesh.axis_types, strict=True)
@@ -76,7 +78,9 @@ class Spread(NamedTuple):
     def place(self, array: Any, by_rows: bool = True) -> Array:
         sharding = NamedSharding(self.mesh, PartitionSpec(*[self.axes] * by_rows))
         if isinstance(array, np.ndarray | np.generic) and isinstance(self.mesh, jax.sharding.Mesh):
-            return jax.make_array_from_callback(array.shape, sharding, lambda part: array[part])
+            return jax.make_array_from_callback(
+                array.shape, sharding, lambda part: np.asarray(array)[part]
+            )
         if AxisType.Explicit in self.mesh.axis_types:
             return jax.sharding.reshard(array, sharding)
         return lax.with_sharding_constraint(array, sharding)

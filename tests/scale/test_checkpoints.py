@@ -138,7 +138,7 @@ def test_other_data_or_settings_are_refused(tmp_path, change, name):
 def test_no_other_file_is_overwritten(tmp_path):
     jl.save(tmp_path / "model", jl.init_params(4))
     (tmp_path / "notes").write_text("mine")
-    for name, message in ("model", "not a checkpoint"), ("notes", "damaged"):
-        with pytest.raises(ValueError, match=message):
+    for name in "model", "notes":
+        with pytest.raises(ValueError, match="not a checkpoint"):
             jl.fit(X, Y, checkpoint=tmp_path / name)
     assert (tmp_path / "notes").read_text() == "mine"

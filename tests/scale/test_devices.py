@@ -221,3 +221,23 @@ def test_a_checkpoint(tmp_path):
 def test_the_cost_model_counts_what_is_exchanged():
     gradient, hessian = (line.split("|")[-2] for line in table(4000, 10).splitlines()[3:5])
     assert (int(gradient), int(hessian)) == (10 + 2, 11**2 + 11)
+
+
+@on_four
+@both_kinds
+def test_the_active_mesh_and_the_names_of_columns(kind):
+    frame = pd.DataFrame(X, columns=list("abcd"))
+    with jax.set_mesh(mesh_of(kind)):
+        data = jl.shard(frame, Y)
+        params = jl.fit(data, monitor=lambda params: jl.loss(params, frame, Y)).params
+        assert_allclose(jl.logits(params, data), jl.logits(jl.fit(X, Y).params, X), 1e-8)
+        with pytest.raises(ValueError, match="columns must be the model's"):
+            jl.predict(params, jl.shard(frame[list("dcba")], Y))
+
+
+@on_four
+def test_a_monitor_of_sharded_rows():
+    data = jl.shard(np.float32(X), Y)
+    for rows in [data], [np.float32(X), Y]:
+        history = jl.fit(*rows, monitor=lambda params: jl.loss(params, data.X, data.y)).history
+        assert_allclose(history.monitor, history.objective, 1e-5)

@@ -152,7 +152,7 @@ def _blank(study: Study, request: Request, problem: Problem, contrasts: np.ndarr
     )
     title = f"{name[0].upper()}{name[1:]}: {design.words}", f"{level * 100:g}% {kind}"
     nothing: dict[str, Any] = dict.fromkeys(FIGURES, shaped_like(params, np.nan * contrasts))
-    facts = {"title": title, "terms": terms, "reference": reference}
+    facts: dict[str, Any] = {"title": title, "terms": terms, "reference": reference}
     return Inference(
         shaped_like(params, contrasts), observations=design.observations, **nothing | facts
     )
