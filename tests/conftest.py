@@ -20,8 +20,8 @@ def pytest_collection_modifyitems(items):
     """Each solver is compiled anew for each case, so the quick run gives most cases only a few."""
     for item in items:
         if item.path.name in ("test_cases.py", "test_published.py"):
-            given = item.callspec.params.values() if hasattr(item, "callspec") else ()
-            if any(isinstance(v, str) and v in SOLVERS.keys() - {"Auto", "LBFGS"} for v in given):
+            given = item.callspec.id.split("-") if hasattr(item, "callspec") else ()
+            if set(given) & (SOLVERS.keys() - {"Auto", "LBFGS"}):
                 item.add_marker(pytest.mark.slow)
 
 
