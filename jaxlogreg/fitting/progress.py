@@ -5,6 +5,7 @@ from time import perf_counter
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxlogreg.fitting.bar import Bar
@@ -24,6 +25,8 @@ RING = 128
 # Each stretch touches fresh memory, which on CPU can cost as much as a step.
 _STRETCH_SECONDS = 0.8
 _FIRST_STRETCH_WORK = 1e10
+# A whole ring of such steps takes about a second.
+_BRIEF_STEP = 3e8
 
 
 def run_from_host(
@@ -38,18 +41,20 @@ def run_from_host(
 def _run(
     driver: Driver, init: Any, progress: bool | None, keeper: Keeper | None
 ) -> tuple[Outcome, Log | None]:
-    if (
-        not (progress or keeper or driver.problem.matrix.on_host)
-        and isinstance(driver.solver, Auto | Newton | ProximalNewton)
-        and is_small(driver.problem)
-    ):
-        outcome, log = jax.tree.map(np.asarray, _sprint(driver, init))
+    problem, run = driver.problem, None
+    is_brief = is_small(problem) or (
+        isinstance(driver.solver, Auto) and costs.gradient_step(problem) <= _BRIEF_STEP
+    )
+    is_newton = isinstance(driver.solver, Auto | Newton | ProximalNewton)
+    if is_brief and is_newton and not (progress or keeper or problem.matrix.on_host):
+        outcome, log, run = _sprint(driver, init)
+        outcome, log = jax.tree.map(np.asarray, (outcome, log))
         status, steps = outcome.counts.tolist()
-        if status not in (RUNNING, DUE):  # Else start again below, which is rare and cheap.
+        if status not in (RUNNING, DUE):
             return outcome, jax.tree.map(lambda ring: ring[: steps + 1], log)
 
     driver = driver.summarized()
-    run, pieces = (keeper and keeper.resume(driver, init)) or (driver.start(init), [])
+    run, pieces = (keeper and keeper.resume(driver, init)) or (run or driver.start(init), [])
     recorded = sum(len(piece.measures) for piece in pieces)
     seconds = min(_STRETCH_SECONDS, keeper.checkpoint.seconds) if keeper else _STRETCH_SECONDS
     stretch = _FIRST_STRETCH_WORK / costs.gradient_step(driver.problem) * seconds / _STRETCH_SECONDS
@@ -82,11 +87,15 @@ def _run(
 
 
 @jax.jit
-def _sprint(driver: Driver, init: Any) -> tuple[Outcome, Log | None]:
-    """A small problem's whole fit in one call, since each call costs as much as a step."""
+def _sprint(driver: Driver, init: Any) -> tuple[Outcome, Log | None, Run | None]:
+    """A brief fit in one call, since each call costs as much as a step.
+
+    If it does not finish, a small one is cheaper to start again than to hand on.
+    """
     driver = driver.summarized()
-    run = driver.advance(driver.start(init), RING - 1)
-    return driver.outcome(run.watch, run.step, run.point), run.log
+    run = driver.hurry(driver.start(init), jnp.int32(RING - 1))
+    outcome = driver.outcome(run.watch, run.step, run.point)
+    return outcome, run.log, None if is_small(driver.problem) else run
 
 
 @dataclass

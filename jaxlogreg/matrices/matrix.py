@@ -128,6 +128,6 @@ class Matrix(ABC):
             self.sum_parts(row_weights.sum()), jnp.finfo(self.dtype).tiny
         )
         mean = self.column_sums(row_weights[:, None])[:, 0]
-        constant, _ = self.constant_columns(row_weights > 0)
+        constant, _ = jax.lax.stop_gradient(self).constant_columns(row_weights > 0)
         # A constant's mean may round, but its variance must be exactly 0.
         return mean, self.column_squares(row_weights[:, None], mean)[:, 0] * ~constant

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -12,7 +13,13 @@ from jaxlogreg.matrices.sharded import BY_DEVICES, Sharded, data_parallel, layou
 from jaxlogreg.model.params import Params, from_coefficients, to_coefficients
 from jaxlogreg.solvers import stopping
 from jaxlogreg.solvers.control import when
-from jaxlogreg.solvers.examination import Finding, Request, examine
+from jaxlogreg.solvers.examination import (
+    Finding,
+    Request,
+    examine,
+    examine_quickly,
+    may_be_separated,
+)
 from jaxlogreg.solvers.points import Point
 from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.status import Status
@@ -166,6 +173,27 @@ class Driver:
             return when(run.watch.status == stopping.DUE, self.examine, run)
 
         return lax.while_loop(lambda run: run.watch.status == stopping.RUNNING, stretch, run)
+
+    @data_parallel
+    def hurry(self, run: Run, until: Array) -> Run:
+        """Like `finish` up to step `until`, but it stops at an examination that is not quick."""
+
+        def examine_or_stop(run: Run) -> Run:
+            request = self._request(run.watch, run.step, run.point)
+            finding, needs_probe = examine_quickly(self.problem, run.state.point, request, False)
+            is_open = needs_probe | may_be_separated(self.problem, request, finding)
+            watch = self._conclude(run.watch, run.step, run.point, finding)
+            return run._replace(watch=jax.tree.map(partial(jnp.where, is_open), run.watch, watch))
+
+        def stretch(run: Run) -> Run:
+            run = self.advance(run, until)
+            return when(run.watch.status == stopping.DUE, examine_or_stop, run)
+
+        if hasattr(run.state, "certificate"):  # There is nothing quick left to do.
+            return self.advance(run, until)
+        return lax.while_loop(
+            lambda run: (run.watch.status == stopping.RUNNING) & (run.step < until), stretch, run
+        )
 
     def examine(self, run: Run) -> Run:
         """Hold the examination that is due. Its passes are not counted as the solver's."""

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -62,28 +62,34 @@ class Finding(NamedTuple):
 def examine(problem: Problem, point: Point, request: Request, self_certifying: bool) -> Finding:
     """Each stage is compiled apart, so that an eager fit compiles only those that it needs."""
     request = on_host(request)
-    finding = Finding(request.known, request.known.gap / request.target, np.False_)
-    farthest = point.coefficients
-    if not self_certifying and problem.l1 is not None:
-        probe = partial(_probe_l1, problem, point, request.target)
-        finding, farthest = when(request.may_probe, probe, (finding, farthest))
-        finding = on_host(finding)
-    elif not self_certifying:
-        bounds = _quick_bounds(problem)
-        for bound, worthwhile in zip(bounds, (1, _FAR_OFF), strict=False):
-            tighten = partial(_tighten, problem, point, request.target, bound)
-            finding = on_host(when(finding.excess > worthwhile, tighten, finding))
-        # A quick bound that is out of reach now may well be in reach a few steps on.
-        tries = (1 + 2 * (finding.excess < jnp.inf)) * bool(bounds)
-        needed = (finding.excess > 1) & (request.last_chance | (request.failures >= tries))
-        probe = partial(_probe, problem, point, request.target)
-        finding, farthest = when(needed & request.may_probe, probe, (finding, farthest))
-        finding = on_host(finding)
-    if problem.family.escape is None:
-        return finding
-    proved = finding.certificate.has_optimum & (finding.certificate.gap < jnp.inf)
+    finding, needs_probe = examine_quickly(problem, point, request, self_certifying)
+    probe = partial(_probe if problem.l1 is None else _probe_l1, problem, point, request.target)
+    finding, farthest = when(needs_probe, probe, (finding, point.coefficients))
+    finding = on_host(finding)
     search = partial(_seek_separation, problem, farthest)
-    return when(request.can_separate & ~proved, search, finding)
+    return when(may_be_separated(problem, request, finding), search, finding)
+
+
+def examine_quickly(
+    problem: Problem, point: Point, request: Request, self_certifying: bool
+) -> tuple[Finding, Any]:
+    """What takes a pass at most, and whether Newton steps are needed to learn more."""
+    finding = Finding(request.known, request.known.gap / request.target, np.False_)
+    if self_certifying or problem.l1 is not None:
+        return finding, not self_certifying and request.may_probe
+    bounds = _quick_bounds(problem)
+    for bound, worthwhile in zip(bounds, (1, _FAR_OFF), strict=False):
+        tighten = partial(_tighten, problem, point, request.target, bound)
+        finding = on_host(when(finding.excess > worthwhile, tighten, finding))
+    # A quick bound that is out of reach now may well be in reach a few steps on.
+    tries = (1 + 2 * (finding.excess < jnp.inf)) * bool(bounds)
+    needed = (finding.excess > 1) & (request.last_chance | (request.failures >= tries))
+    return finding, needed & request.may_probe
+
+
+def may_be_separated(problem: Problem, request: Request, finding: Finding) -> Any:
+    proved = finding.certificate.has_optimum & (finding.certificate.gap < jnp.inf)
+    return problem.family.escape is not None and request.can_separate & ~proved
 
 
 def is_cheap_to_probe(problem: Problem) -> bool:

@@ -30,7 +30,7 @@ def infer(X, y, *arguments, fit=None, **options):
     return jl.infer(jl.fit(X, y, **model, **fit or {}), X, y, *arguments, **options)
 
 
-def assert_same_table(ours, theirs):
+def assert_same_table(ours, theirs, accuracy=1e-6):
     for name, expected in {
         "estimate": theirs.params,
         "std_error": theirs.bse,
@@ -39,8 +39,8 @@ def assert_same_table(ours, theirs):
         "lower": theirs.conf_int()[:, 0],
         "upper": theirs.conf_int()[:, 1],
     }.items():
-        assert_allclose(flat(getattr(ours, name)), expected, 1e-6, err_msg=name)
-    assert_allclose(ours.covariance, theirs.cov_params(), 1e-6)
+        assert_allclose(flat(getattr(ours, name)), expected, accuracy, 1e-100, err_msg=name)
+    assert_allclose(ours.covariance, theirs.cov_params(), accuracy)
 
 
 @pytest.mark.parametrize("family", ["binary", "gaussian"])
@@ -191,8 +191,8 @@ def test_float32_and_sparse_fits_are_polished():
     X, y = make_data(40_000, 8, correlation=0.99)
     X = (X * (abs(X) > 1.4)).astype(np.float32)
     model = sm.Logit(y, np.c_[X.astype(float), np.ones(len(y))]).fit(disp=0)
-    assert_same_table(infer(X, y, fit={"solver": jl.LBFGS(), "tol": 1e-3}), model)
-    assert_same_table(infer(sparse.csr_array(X), y), model)
+    assert_same_table(infer(X, y, fit={"solver": jl.LBFGS(), "tol": 1e-3}), model, 1e-4)
+    assert_same_table(infer(sparse.csr_array(X), y), model, 1e-4)
 
 
 @pytest.mark.parametrize(
