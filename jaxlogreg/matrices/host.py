@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 _ALIGNMENT = 64
-_BLOCK_BYTES = 2**21
+_BLOCK_BYTES = 2**23
 # `jit` takes smaller NumPy arrays faster than `device_put` does.
 _SMALL_BYTES = 2**17
 
@@ -56,7 +56,7 @@ def release_uploads(size: int) -> None:
 
     JAX lets go of a buffer that it adopted only at its next transfer.
     """
-    if size > 4 * _BLOCK_BYTES:
+    if size > _BLOCK_BYTES:
         jax.device_put(np.zeros((), np.float32))
 
 
