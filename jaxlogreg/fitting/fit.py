@@ -129,13 +129,8 @@ def fit(
     kept = checkpoint if isinstance(checkpoint, Checkpoint | None) else Checkpoint(checkpoint)
     if not traced and is_remote(X.X if isinstance(X, Shards) else X):
         shared = model._replace(sample_weight=None, offset=None)._asdict()
-        limits = {
-            "tol": tol,
-            "max_steps": max_steps,
-            "history": history,
-            "progress": bool(progress),
-        }
-        require_same_arguments(l1=l1, l2=l2, solver=solver, init=init, **limits, **shared)
+        shared |= {"solver": solver, "tol": tol, "max_steps": max_steps, "init": init}
+        require_same_arguments(l1=l1, l2=l2, history=history, progress=bool(progress), **shared)
     X, features, y, model = (
         read_data(X, y, model) if traced else read_or_stream(X, y, model, progress)
     )

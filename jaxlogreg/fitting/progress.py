@@ -41,12 +41,8 @@ def run_from_host(
 def _run(
     driver: Driver, init: Any, progress: bool | None, keeper: Keeper | None
 ) -> tuple[Outcome, Log | None]:
-    problem, run = driver.problem, None
-    is_brief = is_small(problem) or (
-        isinstance(driver.solver, Auto) and costs.gradient_step(problem) <= _BRIEF_STEP
-    )
-    is_newton = isinstance(driver.solver, Auto | Newton | ProximalNewton)
-    if is_brief and is_newton and not (progress or keeper or problem.matrix.on_host):
+    run = None
+    if _is_brief(driver) and not (progress or keeper):
         outcome, log, run = _sprint(driver, init)
         outcome, log = jax.tree.map(np.asarray, (outcome, log))
         status, steps = outcome.counts.tolist()
@@ -84,6 +80,14 @@ def _run(
                 break
     log = jax.tree.map(lambda *parts: np.concatenate(parts), *pieces) if pieces else None
     return on_host(driver.outcome(run.watch, run.step, run.point)), log
+
+
+def _is_brief(driver: Driver) -> bool:
+    problem, solver = driver.problem, driver.solver
+    if isinstance(solver, Auto):
+        return costs.gradient_step(problem) <= _BRIEF_STEP and not problem.matrix.on_host
+    is_newton = isinstance(solver, Newton | ProximalNewton)
+    return is_newton and is_small(problem) and not problem.matrix.on_host
 
 
 @jax.jit

@@ -107,7 +107,7 @@ def write_atomically(path: Path, write: Callable[[IO[bytes]], Any]) -> None:
         raise FileNotFoundError(f"The folder {path.parent} does not exist. Create it first.")
     if path.exists() and not path.is_file():
         raise ValueError(f"{path} is a folder or a device. Give the path of a file.")
-    draft = path.with_name(f".{path.name[:50]}.{secrets.token_hex(6)}.part")
+    draft = path.with_name(f"{_draft_prefix(path)}.{secrets.token_hex(6)}.part")
     try:
         with draft.open("xb") as file:
             if path.exists():
@@ -123,5 +123,10 @@ def write_atomically(path: Path, write: Callable[[IO[bytes]], Any]) -> None:
 def remove_drafts(path: Path) -> None:
     """What a process that was killed during `write_atomically` left beside this path."""
     path = path.expanduser().resolve()
-    for draft in path.parent.glob(f".{glob.escape(path.name[:50])}.{'[0-9a-f]' * 12}.part"):
+    for draft in path.parent.glob(f"{glob.escape(_draft_prefix(path))}.*.part"):
         draft.unlink(missing_ok=True)
+
+
+def _draft_prefix(path: Path) -> str:
+    """Short, and yet not that of another long name that starts alike."""
+    return f".{path.name[:50]}.{zlib.crc32(os.fsencode(path.name)):08x}"
