@@ -17,12 +17,14 @@ settings.load_profile("quick")
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Each solver is compiled anew for each case, so the quick run gives most cases only a few."""
+    """Compiling is most of the run, so the quick one leaves out most solvers and whole programs."""
+    programs = "test_examples.py", "test_glmnet.py", "test_sklearn.py", "test_code_in_the_docs"
     for item in items:
-        if item.path.name in ("test_cases.py", "test_published.py"):
-            given = item.callspec.id.split("-") if hasattr(item, "callspec") else ()
-            if set(given) & (SOLVERS.keys() - {"Auto", "LBFGS"}):
-                item.add_marker(pytest.mark.slow)
+        given = item.callspec.id.split("-") if hasattr(item, "callspec") else ()
+        is_other_solver = set(given) & (SOLVERS.keys() - {"Auto", "LBFGS"})
+        is_main = item.path.name == "test_solvers.py" and "Newton" in given
+        if (is_other_solver and not is_main) or any(name in item.nodeid for name in programs):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)

@@ -41,9 +41,7 @@ class Batches:
             yield buffer[: len(rows)], *(values[start : start + size] for values in self.per_row)
 
 
-@pytest.mark.parametrize(
-    "name", [n if n == "Newton" else pytest.param(n, marks=slow) for n in SOLVERS]
-)
+@pytest.mark.parametrize("name", SOLVERS)
 def test_every_solver_takes_the_same_steps(small_memory, name):
     X, y = make_data(700, 3, "softmax")
     words, weights, offset = np.array(["c", "a", "b"])[y], np.arange(700) % 3, np.sin(X)
