@@ -170,7 +170,7 @@ def test_accelerator_table_at_a_small_size():
 
 
 def test_a_lasso_task_survives_its_files_and_is_judged_by_its_own_objective(tmp_path):
-    X, y, l1, _ = workloads.lasso(lambda: workloads.text(300, 500), 0.3)
+    X, y, l1, *_ = workloads.lasso(lambda: workloads.text(300, 500), 0.3)
     Task(X, y, l1).save(tmp_path)
     params = jl.fit(X, y, l1=l1).params
     value = Task.load(tmp_path).objectives((params.weights, params.bias))

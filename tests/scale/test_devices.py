@@ -207,7 +207,8 @@ def test_a_batch_spread_over_devices(kind):
     assert exchanged(spread, divided) == (0, 0)
     expected = [jl.fit(X, Y, l2=float(l2)).objective for l2 in strengths]
     for function in spread, fits:
-        found = jax.jit(function)(divided)
+        with jax.set_mesh(mesh_of(kind)):
+            found = jax.jit(function)(divided)
         assert_allclose(found, expected, 1e-5)
 
 
