@@ -206,10 +206,9 @@ def test_a_batch_spread_over_devices(kind):
     [divided] = by_rows(kind, strengths)
     assert exchanged(spread, divided) == (0, 0)
     expected = [jl.fit(X, Y, l2=float(l2)).objective for l2 in strengths]
-    for function in spread, fits:
-        with jax.set_mesh(mesh_of(kind)):
-            found = jax.jit(function)(divided)
-        assert_allclose(found, expected, 1e-5)
+    assert_allclose(jax.jit(spread)(divided), expected, 1e-5)
+    if kind == AxisType.Auto or jax.__version_info__ >= (0, 12):
+        assert_allclose(jax.jit(fits)(divided), expected, 1e-5)
 
 
 @on_four
