@@ -11,6 +11,7 @@ import numpy as np
 from jaxlogreg.fitting.bar import Bar
 from jaxlogreg.fitting.checkpoints import Keeper
 from jaxlogreg.fitting.compilations import make_room_for
+from jaxlogreg.matrices.sharded import Sharded
 from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.auto import Auto, is_small
 from jaxlogreg.solvers.control import on_host
@@ -84,10 +85,11 @@ def _run(
 
 def _is_brief(driver: Driver) -> bool:
     problem, solver = driver.problem, driver.solver
+    if problem.matrix.on_host or isinstance(problem.matrix, Sharded):
+        return False
     if isinstance(solver, Auto):
-        return costs.gradient_step(problem) <= _BRIEF_STEP and not problem.matrix.on_host
-    is_newton = isinstance(solver, Newton | ProximalNewton)
-    return is_newton and is_small(problem) and not problem.matrix.on_host
+        return costs.gradient_step(problem) <= _BRIEF_STEP
+    return isinstance(solver, Newton | ProximalNewton) and is_small(problem)
 
 
 @jax.jit
@@ -97,7 +99,7 @@ def _sprint(driver: Driver, init: Any) -> tuple[Outcome, Log | None, Run | None]
     If it does not finish, a small one is cheaper to start again than to hand on.
     """
     driver = driver.summarized()
-    run = driver.hurry(driver.start(init), jnp.int32(RING - 1))
+    run = driver.finish(driver.start(init), jnp.int32(RING - 1), driver.examine_quickly)
     outcome = driver.outcome(run.watch, run.step, run.point)
     return outcome, run.log, None if is_small(driver.problem) else run
 

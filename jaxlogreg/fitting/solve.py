@@ -138,7 +138,7 @@ def _run_traced(driver: Driver, init: Params | None) -> Fitted:
 
 def _run_to_the_end(driver: Driver, init: Params | None) -> Fitted:
     driver = driver.summarized()
-    run = driver.finish(driver.start(init))
+    run = driver.finish(driver.start(init), driver.rule.max_steps, driver.examine)
     invalid = run.watch.status == Status.INVALID_INPUT
     log = jax.tree.map(lambda ring: jnp.where(invalid, jnp.nan, ring), run.log)
     return driver.outcome(run.watch, run.step, run.point), log

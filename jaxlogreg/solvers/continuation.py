@@ -68,7 +68,7 @@ def follow(
         else:
             state = solver.init(problem, place.state.params)
         local = replace(driver, problem=problem)
-        run = local.finish(local.run_from(state))
+        run = local.finish(local.run_from(state), local.rule.max_steps, local.examine)
         outcome = local.outcome(run.watch, run.step, run.point)
         if not driver.descends:  # An overflow must not spoil the fits that follow.
             diverged = run.watch.status == Status.DIVERGED

@@ -154,9 +154,7 @@ class Driver:
                 )
             return self._record(Run(state, point, count, watch, run.log))
 
-        run = lax.while_loop(
-            lambda run: (run.watch.status == stopping.RUNNING) & (run.step < until), step, run
-        )
+        run = lax.while_loop(partial(_goes_on, until), step, run)
         if not self._skips_points(run.state):
             return run
 
@@ -165,35 +163,24 @@ class Driver:
 
         return run._replace(point=when(run.watch.status == Status.DIVERGED, valued, run.point))
 
-    def finish(self, run: Run) -> Run:
-        """All the steps and examinations that are left, in one compiled loop."""
-
-        def stretch(run: Run) -> Run:
-            run = self.advance(run, self.rule.max_steps)
-            return when(run.watch.status == stopping.DUE, self.examine, run)
-
-        return lax.while_loop(lambda run: run.watch.status == stopping.RUNNING, stretch, run)
-
-    @data_parallel
-    def hurry(self, run: Run, until: Array) -> Run:
-        """Like `finish` up to step `until`, but it stops at an examination that is not quick."""
-
-        def examine_or_stop(run: Run) -> Run:
-            request = self._request(run.watch, run.step, run.point)
-            finding, needs_probe = examine_quickly(self.problem, run.state.point, request, False)
-            is_open = needs_probe | may_be_separated(self.problem, request, finding)
-            watch = self._conclude(run.watch, run.step, run.point, finding)
-            return run._replace(watch=jax.tree.map(partial(jnp.where, is_open), run.watch, watch))
+    def finish(self, run: Run, until: Array, examine: Callable[[Run], Run]) -> Run:
+        """Steps up to number `until`, and the examinations between them, in one compiled loop."""
 
         def stretch(run: Run) -> Run:
             run = self.advance(run, until)
-            return when(run.watch.status == stopping.DUE, examine_or_stop, run)
+            return when(run.watch.status == stopping.DUE, examine, run)
 
+        return lax.while_loop(partial(_goes_on, until), stretch, run)
+
+    def examine_quickly(self, run: Run) -> Run:
+        """The examination stays due if it needs more than a pass."""
         if hasattr(run.state, "certificate"):  # There is nothing quick left to do.
-            return self.advance(run, until)
-        return lax.while_loop(
-            lambda run: (run.watch.status == stopping.RUNNING) & (run.step < until), stretch, run
-        )
+            return run
+        request = self._request(run.watch, run.step, run.point)
+        finding, needs_probe = examine_quickly(self.problem, run.state.point, request, False)
+        is_open = needs_probe | may_be_separated(self.problem, request, finding)
+        watch = self._conclude(run.watch, run.step, run.point, finding)
+        return run._replace(watch=jax.tree.map(partial(jnp.where, is_open), run.watch, watch))
 
     def examine(self, run: Run) -> Run:
         """Hold the examination that is due. Its passes are not counted as the solver's."""
@@ -285,6 +272,10 @@ class Driver:
 
 
 _examine_everywhere = jax.jit(data_parallel(Driver.examine))
+
+
+def _goes_on(until: Array, run: Run) -> Array:
+    return (run.watch.status == stopping.RUNNING) & (run.step < until)
 
 
 def passes_of(state: Any, step: Array | int) -> Array | int:
