@@ -134,15 +134,16 @@ def build_problem(
     l1 = read_strength("l1", l1, d, features.names, checks).astype(dtype)
     l1 = l1 if is_traced(l1) or l1.any() else None
     columns = None
-    is_bounded = targets.family in BUILT_IN and targets.family.escape is not None
-    may_narrow &= is_bounded and l1 is not None and not model.standardize
     if (
         may_narrow
         and isinstance(features, SparseFeatures)
         and not is_traced(l1, l2, weights, targets.values, model.offset)
     ):
-        features, columns = features.without_idle_columns(weights, l1)
-        l1, l2 = (l1, l2) if columns is None else (l1[columns], l2[columns])
+        is_bounded = targets.family in BUILT_IN and targets.family.escape is not None
+        threshold = l1 if is_bounded and not model.standardize else None
+        features, columns = features.without_idle_columns(weights, threshold)
+    if columns is not None:
+        l1, l2 = None if l1 is None else l1[columns], l2[columns]
     rows = gather_rows(features, dtype, targets, weights, model.offset, checks)
     if model.standardize:
         with rows.matrix.readable():

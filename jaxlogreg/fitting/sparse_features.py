@@ -20,6 +20,8 @@ from jaxlogreg.solvers.control import is_traced
 _DENSE_SHARE = 0.2
 _TINY_CELLS = 2**17
 _SMALL_CELLS = 2**24
+# With more entries in a column, work on the empty ones is lost beside the passes.
+_FEW_ENTRIES = 8
 
 
 def sparse(X: Any) -> Sparse:
@@ -61,22 +63,31 @@ class SparseFeatures(Features):
     def product(self, weights: np.ndarray) -> np.ndarray:
         return self.source @ weights
 
-    def without_idle_columns(self, weights: Any, l1: np.ndarray) -> tuple[Features, Any]:
-        """X less columns that a lasso must leave at zero, and the numbers of the rest or None.
+    def without_idle_columns(self, weights: Any, l1: np.ndarray | None) -> tuple[Features, Any]:
+        """X less columns whose weights must stay zero, and the numbers of the rest or None.
 
-        No row's slope exceeds 1, so no gradient exceeds Σ sᵢ·|xᵢⱼ|. That rules out rare words.
+        Those are the empty ones and, given `l1`, rare words: if no row's slope exceeds 1, no
+        gradient exceeds Σ sᵢ·|xᵢⱼ|.
         """
         n, d = self.shape
-        if self.source is None or n * d <= _SMALL_CELLS:
+        if self.source is None or n * d <= _TINY_CELLS:
+            return self, None
+        if l1 is None and self.source.nnz > _FEW_ENTRIES * d:
             return self, None
         X = _without_duplicates(self.source)
-        sizes = type(X)((np.abs(X.data, dtype=float), X.indices, X.indptr), X.shape)
-        needed = ~((np.full(n, 1 / n) if weights is None else weights) @ sizes < l1)
+        if l1 is None:
+            needed = np.zeros(d, bool)
+            needed[X.indices] = True
+        else:
+            sizes = type(X)((np.abs(X.data, dtype=float), X.indices, X.indptr), X.shape)
+            needed = ~((np.full(n, 1 / n) if weights is None else weights) @ sizes < l1)
         # Idle columns fill it up to one of a few widths, which then share a compilation.
-        width = max(1024, 1 << int(needed.sum()).bit_length())
-        if 2 * width > d:
+        count = np.count_nonzero(needed)
+        width = max(512, 1 << int(count).bit_length())
+        if 1.25 * width > d:
             return self, None
-        columns = np.flatnonzero(needed | ((~needed).cumsum() <= width - needed.sum()))
+        needed[np.flatnonzero(~needed)[: width - count]] = True
+        columns = np.flatnonzero(needed)
         return read_sparse(X[:, columns]), columns
 
     def array(self) -> Any:

@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
+from itertools import starmap
 from typing import Any
 
 import jax
@@ -18,6 +19,7 @@ from jaxlogreg.matrices.sums import Sum, longest_sum
 _BLOCK_ELEMENTS = 2**20
 # Of one float32 product. Longer ones go block by block too, which keeps their digits.
 _MOST_TERMS = 2**22
+_ABREAST = 8
 
 
 @jax.tree_util.register_dataclass
@@ -82,17 +84,18 @@ class Dense(Matrix):
         return totals.total[0], kept, totals.total[1]
 
     def column_squares(self, row_weights: Array, center: Array) -> Array:
+        if row_weights.shape[1] == 1 and self.shape[0] <= _MOST_TERMS:
+            sums = self._reduce_cells(jnp.add, lambda x, r: r * (x - center[None]) ** 2, row_weights)
+            return sums[:, None]
+
         def squares(block: Array, weights: Array) -> Array:
             return Dense((block - center[None]) ** 2).column_sums(weights)
 
         return self._fold_blocks(squares, row_weights, self._block_rows())
 
     def column_reach(self, among: Array, center: Array) -> Array:
-        def reach(block: Array, marked: Array) -> Array:
-            return jnp.abs((block - center[None]) * marked).max(0)
-
         marks = among[:, None].astype(self.dtype)
-        return self._fold_blocks(reach, marks, self._block_rows(), jnp.maximum)
+        return self._reduce_cells(jnp.maximum, lambda x, m: m * jnp.abs(x - center[None]), marks)
 
     def row_squares(self, column_weights: Array, center: Array) -> Array:
         return self._map_blocks(lambda block: (block - center[None]) ** 2 @ column_weights)
@@ -129,8 +132,9 @@ class Dense(Matrix):
         index = among.argmax() if size == n else lax.cond(among[0], lambda: 0, among.argmax)
         row = lax.dynamic_index_in_dim(self.values, index, keepdims=False).astype(self.dtype)
         # Most columns vary in a few rows from all over, which spares the pass.
-        spread = np.linspace(0, n - 1, min(size, n // 16 + 1, 2048)).astype(np.int32)
-        first = np.int32(0), ~((self.take(spread).values != row[None]) & among[spread, None]).any(0)
+        stride = -(-n // min(size, n // 16 + 1, 2048))
+        spread = partial(lax.slice_in_dim, start_index=0, limit_index=n, stride=stride)
+        first = np.int32(0), ~((spread(self.values) != row[None]) & spread(among)[:, None]).any(0)
         return lax.while_loop(lambda c: (c[0] < n) & c[1].any(), compare, first)[1], row
 
     def take(self, rows: Any) -> "Dense":
@@ -168,27 +172,44 @@ class Dense(Matrix):
         return lax.fori_loop(0, -(-n // size), fill, room)
 
     def _fold_blocks(
-        self,
-        term: Callable[[Array, Array], Array],
-        row_weights: Array,
-        size: int,
-        combine: Callable | None = None,
+        self, term: Callable[[Array, Array], Array], row_weights: Array, size: int
     ) -> Array:
         n = self.shape[0]
         if size == n:
             return term(self.values.astype(self.dtype), row_weights)
 
         def block_term(index: Array) -> Array:
-            start, unseen = block_at(index, size, n)
-            part = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=size)
-            return term(part(self.values).astype(self.dtype), part(row_weights) * unseen[:, None])
+            return term(*self._block(index, size, row_weights))
 
         zeros, count = jnp.zeros_like(jax.eval_shape(block_term, 0)), -(-n // size)
-        if combine is not None:
-            return lax.fori_loop(0, count, lambda i, total: combine(total, block_term(i)), zeros)
         return lax.fori_loop(
             0, count, lambda i, sums: sums.plus(block_term(i)), Sum.of(zeros, count)
         ).total
+
+    def _reduce_cells(
+        self, combine: jnp.ufunc, term: Callable[[Array, Array], Array], row_weights: Array
+    ) -> Array:
+        """Down each column, over terms that are 0 in a row with no weight.
+
+        Several blocks are combined cell by cell first. That reads X in place, and leaves less for
+        the reduction, which on CPU is up to three times slower.
+        """
+        n, size = self.shape[0], self._block_rows(copies=_ABREAST)
+        abreast = min(_ABREAST, -(-n // size))
+
+        def add(index: Array, total: Array) -> Array:
+            blocks = (self._block(abreast * index + k, size, row_weights) for k in range(abreast))
+            cells = lax.optimization_barrier(reduce(combine, starmap(term, blocks)))
+            return combine(total, combine.reduce(cells))
+
+        zeros = jnp.zeros(self.shape[1], self.dtype)
+        return lax.fori_loop(0, -(-n // (size * abreast)), add, zeros)
+
+    def _block(self, index: Array, size: int, row_weights: Array) -> tuple[Array, Array]:
+        """Its rows and their weights, which are 0 for rows of an earlier block."""
+        start, unseen = block_at(index, size, self.shape[0])
+        part = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=size)
+        return part(self.values).astype(self.dtype), part(row_weights) * unseen[:, None]
 
 
 def block_at(index: Array, size: int, length: int) -> tuple[Array, Array]:

@@ -11,6 +11,8 @@ import numpy as np
 
 _ALIGNMENT = 64
 _BLOCK_BYTES = 2**23
+# From here a second thread saves more than it takes to start.
+_SHARED_BYTES = 2**22
 # `jit` takes smaller NumPy arrays faster than `device_put` does.
 _SMALL_BYTES = 2**17
 
@@ -35,15 +37,14 @@ def upload(
     n, row_bytes = shape[0], prod(shape[1:]) * np.dtype(dtype).itemsize
     small = length * row_bytes <= _SMALL_BYTES
     copy = (np.empty if small else aligned_empty)((length, *shape[1:]), dtype)
-    block_rows = max(1, _BLOCK_BYTES // row_bytes)
+    block_rows = max(1, min(_BLOCK_BYTES // row_bytes, n if n * row_bytes < _SHARED_BYTES else -(-n // 2)))
 
     def fill(start: int) -> None:
         rows = slice(start, min(start + block_rows, n))
         copy[rows] = read(rows)
 
-    if n <= 2 * block_rows:
-        for start in range(0, n, block_rows):
-            fill(start)
+    if n <= block_rows:
+        fill(0)
     else:  # NumPy copies without the GIL, and one core cannot saturate the memory.
         with ThreadPoolExecutor(min(8, os.cpu_count() or 1)) as pool:
             list(pool.map(fill, range(0, n, block_rows)))

@@ -80,9 +80,16 @@ class Family:
 # below take both p and 1 - p from the small exponential instead.
 
 
+def _tail(z: Array) -> Array:
+    """exp(-|z|). On CPU it is three times faster in a loop of its own, and on a flat vector."""
+    if jax.default_backend() != "cpu":
+        return jnp.exp(-jnp.abs(z))
+    return lax.optimization_barrier(jnp.exp(-jnp.abs(lax.optimization_barrier(z))))
+
+
 def _sigmoids(z: Array) -> tuple[Array, Array]:
     """σ(z) and σ(-z), each to full relative precision."""
-    tail = jnp.exp(-jnp.abs(z))
+    tail = _tail(z)
     large = 1 / (1 + tail)
     return jnp.where(z >= 0, large, tail * large), jnp.where(z >= 0, tail * large, large)
 
@@ -102,7 +109,7 @@ def _sigmoid_residual_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array
 
 @jax.custom_jvp
 def _sigmoid_losses(z: Array, y: Array) -> Array:
-    return jnp.where(z >= 0, 1 - y, -y) * z + jnp.log1p(jnp.exp(-jnp.abs(z)))
+    return jnp.where(z >= 0, 1 - y, -y) * z + jnp.log1p(_tail(z))
 
 
 @_sigmoid_losses.defjvp

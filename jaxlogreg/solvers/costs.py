@@ -42,7 +42,10 @@ def factorization(rows: int, blocks: int, size: int) -> float:
 
 def hessian(problem: Problem, rows: int | None = None) -> float:
     """The exact Hessian of all rows, or of so many."""
-    return factorization(rows or problem.matrix.shape[0], *problem.hessian_shape)
+    rows, (size, width) = rows or problem.matrix.shape[0], problem.shape
+    # Logits that interact weigh each row once for every pair of them.
+    pairs = 0 if problem.hessian_shape[0] == width else width**2 * _READ * (size + 10)
+    return factorization(rows, *problem.hessian_shape) + rows * pairs
 
 
 def newton_step(problem: Problem) -> float:

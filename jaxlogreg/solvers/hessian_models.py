@@ -57,16 +57,20 @@ class Sampled:
 
     def _rows(self, problem: Problem) -> int:
         """Four rows per coefficient, or more if they cost little beside a step."""
-        blocks, size = self._shape(problem)
-        affordable = int(costs.gradient_step(problem) / costs.hessian_row(blocks, size) / 4)
-        return min(problem.matrix.shape[0], max(2048, 4 * size, min(affordable, 2**16)))
+        per_row = self._factorization(problem, 2) - self._factorization(problem, 1)
+        affordable = min(int(costs.gradient_step(problem) / per_row / 4), 2**16)
+        return min(problem.matrix.shape[0], max(2048, 4 * self._shape(problem)[1], affordable))
+
+    def _factorization(self, problem: Problem, rows: int) -> float:
+        if self.per_logit:
+            return costs.factorization(rows, *self._shape(problem))
+        return costs.hessian(problem, rows)
 
     def _shape(self, problem: Problem) -> tuple[int, int]:
         return problem.shape[::-1] if self.per_logit else problem.hessian_shape
 
     def cost(self, problem: Problem) -> float:
-        drawing = 2 * costs.row_work(problem)
-        return drawing + costs.factorization(self._rows(problem), *self._shape(problem))
+        return 2 * costs.row_work(problem) + self._factorization(problem, self._rows(problem))
 
     def rate(self, problem: Problem) -> float:
         # m rows misjudge p coefficients' curvature by about √(p/m), which the gap squares.

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from math import log
 from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.scipy.linalg import solve_triangular
 
+from jaxlogreg.matrices.products import exact_einsum
 from jaxlogreg.model.limits import require_count
 from jaxlogreg.model.params import Params
 from jaxlogreg.solvers import costs
@@ -19,6 +22,8 @@ from jaxlogreg.solvers.preconditioner import (
     HessianModel,
     Preconditioner,
     column_scaling,
+    is_wide,
+    softened,
 )
 from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.solver import Solver
@@ -30,48 +35,59 @@ _TYPICAL_GOAL = 1e-7
 
 
 class Pairs(NamedTuple):
-    """A ring of the latest steps s and the changes y that they made in the gradient."""
+    """A ring of the latest steps s and the changes y that they made in the gradient, flat."""
 
     steps: Array
     changes: Array
     products: Array
-    """s·y"""
+    """sᵢ·yⱼ for each i that is no later than j."""
     added: Array
 
     @classmethod
     def empty(cls, memory: int, like: Array) -> "Pairs":
-        ring = jnp.zeros((memory, *like.shape), like.dtype)
-        return cls(ring, ring, ring[:, 0, 0], jnp.int32(0))
+        ring = jnp.zeros((memory, like.size), like.dtype)
+        return cls(ring, ring, jnp.zeros((memory, memory), like.dtype), jnp.int32(0))
 
     def add(self, step: Array, change: Array) -> "Pairs":
-        product = inner(step, change)
-        slot = self.added % len(self.products)
+        slot = lax.rem(self.added, jnp.int32(len(self.steps)))
+        put = partial(lax.dynamic_update_index_in_dim, index=slot)
+        # Slots that are not held are multiplied by 0, so they must stay finite.
+        step, change = (jnp.where(jnp.isfinite(v), v, 0).ravel() for v in (step, change))
+        steps = put(self.steps, step, axis=0)
+        products = exact_einsum("mp,p->m", steps, change)
         return Pairs(
-            self.steps.at[slot].set(step),
-            self.changes.at[slot].set(change),
-            self.products.at[slot].set(product),
+            steps,
+            put(self.changes, change, axis=0),
+            put(self.products, products, axis=1),
             # Only rounding makes s·y ≤ 0 on a convex problem, and then the past is no guide.
-            jnp.where(product > 0, self.added + 1, 0),
+            jnp.where(products[slot] > 0, self.added + 1, 0),
         )
 
     def solve(self, gradient: Array, precondition: Callable[[Array], Array]) -> Array:
-        """The two-loop recursion: the BFGS inverse Hessian times the gradient."""
-        memory = len(self.products)
-        held = jnp.minimum(self.added, memory)
+        """The BFGS inverse Hessian times the gradient.
 
-        def newest_first(age: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-            vector, alphas = carry
-            slot = (self.added - 1 - age) % memory
-            alpha = inner(self.steps[slot], vector) / self.products[slot]
-            return vector - alpha * self.changes[slot], alphas.at[slot].set(alpha)
+        Each loop of the textbook's two-loop recursion is a triangular solve between two products.
+        """
+        memory = len(self.steps)
+        slots = jnp.arange(memory, dtype=jnp.int32)
+        oldest_first, held = lax.rem(self.added + slots, jnp.int32(memory)), slots >= memory - self.added
+        upper = jnp.where(
+            held[:, None] & held[None],
+            self.products[oldest_first[:, None], oldest_first[None]],
+            jnp.eye(memory, dtype=gradient.dtype),
+        )
 
-        def oldest_first(index: Array, vector: Array) -> Array:
-            slot = (self.added - held + index) % memory
-            beta = inner(self.changes[slot], vector) / self.products[slot]
-            return vector + (alphas[slot] - beta) * self.steps[slot]
+        def measure(ring: Array, vector: Array) -> Array:
+            return jnp.where(held, exact_einsum("mp,p->m", ring, vector.ravel())[oldest_first], 0)
 
-        vector, alphas = lax.fori_loop(0, held, newest_first, (gradient, 0 * self.products))
-        return lax.fori_loop(0, held, oldest_first, precondition(vector))
+        def combine(ring: Array, factors: Array) -> Array:
+            by_slot = factors[(slots - self.added) % memory]
+            return exact_einsum("m,mp->p", by_slot, ring).reshape(gradient.shape)
+
+        alphas = solve_triangular(upper, measure(self.steps, gradient))
+        vector = precondition(gradient - combine(self.changes, alphas))
+        misfits = jnp.diagonal(upper) * alphas - measure(self.changes, vector)
+        return vector + combine(self.steps, solve_triangular(upper, misfits, trans=1))
 
 
 class LBFGSState(NamedTuple):
@@ -117,6 +133,8 @@ class LBFGS(Solver):
         self, problem: Problem, params: Params, model: HessianModel | None = None
     ) -> LBFGSState:
         scaling, point = column_scaling(problem, problem.evaluate(params))
+        if problem.rescale and is_wide(problem):
+            scaling = softened(problem, scaling)
         return self.state_at(point, Preconditioner.unbuilt(problem, point, scaling, model))
 
     def state_at(self, point: Point, preconditioner: Preconditioner) -> LBFGSState:
@@ -170,7 +188,9 @@ def _descend(
 
     def search(carry: tuple) -> tuple[Point, Array]:
         line = problem.line(start._replace(passes=carry[0].passes), direction)
-        trial = line_search(line)
+        # A closer search saves one step in twenty, which pays only if X is the larger cost.
+        rough = costs.row_work(problem) > costs.gradient_step(problem) / 5
+        trial = line_search(line, flat_enough=0.35) if rough else line_search(line)
         return line.move(trial), trial.length
 
     if is_sure is None:
