@@ -16,7 +16,7 @@ from jaxlogreg.fitting.result import Result, Settings
 from jaxlogreg.fitting.shards import Shards
 from jaxlogreg.fitting.weights import read_sample_weight
 from jaxlogreg.matrices.dense import Dense
-from jaxlogreg.model.params import Params, require_one_model
+from jaxlogreg.model.params import Params, require_one_model, to_coefficients
 from jaxlogreg.solvers.control import is_traced
 from jaxlogreg.solvers.problem import Problem
 
@@ -81,9 +81,7 @@ class Study:
 
     @property
     def coefficients(self) -> np.ndarray:
-        params = self.result.params
-        flat = np.concatenate([params.weights, params.bias], axis=None)
-        return flat.reshape(len(params.weights) + 1, -1).astype(self.features.dtype)
+        return to_coefficients(self.result.params, np).astype(self.features.dtype)
 
     @property
     def sample_weight(self) -> np.ndarray:

@@ -5,7 +5,6 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from jaxlogreg.analysis.folds import numbered
@@ -45,8 +44,8 @@ def _independent(problem: Problem, resamples: Any) -> Any:
     def clear_pivots(problem: Problem, weights: Any) -> Any:
         center = problem.center(weights[:, None])
         gram = problem.matrix.gram(weights[:, None], center).swapaxes(0, 1)
-        factor = factorize(gram, center, 0 * problem.l2, problem.free, None).factor[0]
-        return jnp.diagonal(factor) ** 2 > problem.eps**0.7
+        hessian = factorize(gram, center, 0 * problem.l2, problem.free, None)
+        return hessian.pivots[0] > problem.eps**0.7
 
     each = partial(in_groups, group_size(problem), clear_pivots, problem)
     return jax.vmap(each)(resamples)

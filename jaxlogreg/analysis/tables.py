@@ -11,7 +11,7 @@ import narwhals as nw
 import numpy as np
 
 from jaxlogreg.fitting.tables import text_table
-from jaxlogreg.model.params import Params, classes_of
+from jaxlogreg.model.params import Params, classes_of, to_coefficients
 from jaxlogreg.solvers.problem import Problem
 
 _MOST_ROWS = 200
@@ -104,9 +104,7 @@ def coefficient_rows(
     if np.ndim(first.bias):
         columns = {"class": [str(classes_of(first)[k]) for k in logits for _ in terms]} | columns
     for name, params in figures.items():
-        stacked = np.concatenate([params.weights, params.bias], axis=None).reshape(
-            len(params.weights) + 1, -1
-        )
+        stacked = to_coefficients(params, np)
         columns[name] = stacked[list(terms)][:, logits].T.ravel()
     return columns
 

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlogreg.fitting.encoding import storable
 from jaxlogreg.fitting.storage import read_archive, remove_drafts, write_archive
 from jaxlogreg.matrices.dense import Dense
 from jaxlogreg.model.params import from_coefficients
@@ -116,9 +117,7 @@ def _own_version() -> str:
 
 def _on_host(leaf: Any) -> np.ndarray:
     is_key = isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
-    values = np.asarray(jax.random.key_data(leaf) if is_key else leaf)
-    # npz forgets the types that JAX adds to NumPy's, such as bfloat16.
-    return values.view(f"u{values.itemsize}") if values.dtype.isbuiltin == 2 else values
+    return storable(np.asarray(jax.random.key_data(leaf) if is_key else leaf))
 
 
 def _filled(tree: Any, name: str, arrays: dict[str, np.ndarray], restore: Callable) -> Any:

@@ -108,6 +108,11 @@ class Checks:
         return values * jnp.where(self.valid, 1, jnp.nan) if is_traced(self.valid) else values
 
 
+def require_some_rows(count: int) -> None:
+    if count == 0:
+        raise ValueError("X has no rows. Check the step that loads or filters it.")
+
+
 def require_rows(name: str, array: Any, n: int, of: str = "X") -> None:
     if array.shape[:1] != (n,):
         raise ValueError(

@@ -63,17 +63,19 @@ def encode(value: Any, place: str, arrays: dict[str, np.ndarray]) -> Any:
     if isinstance(value, dict):
         return {"type": "dict", "value": encode(tuple(value.items()), place, arrays)}
     if isinstance(value, np.ndarray | np.generic | jax.Array) and value.dtype.kind not in "OT":
-        array = arrays[place] = np.asarray(value)
-        # npz forgets the types that JAX adds to NumPy's, such as bfloat16.
-        dtype = array.dtype.name if array.dtype.isbuiltin == 2 else array.dtype.str
-        if array.dtype.isbuiltin == 2:
-            arrays[place] = array.view(f"u{array.itemsize}")
+        arrays[place] = storable(array := np.asarray(value))
+        dtype = array.dtype.str if arrays[place] is array else array.dtype.name
         shaped = "scalar" if isinstance(value, np.generic) else "array"
         return {"type": shaped, "dtype": dtype, "value": place}
     raise ValueError(
         f"{place} is of type {kind.__name__}, which a file of plain arrays cannot hold. Use "
         "dataclasses.replace to put numbers, text or a dict of arrays in its place."
     )
+
+
+def storable(array: np.ndarray) -> np.ndarray:
+    """npz forgets the types that JAX adds to NumPy's, such as bfloat16, so they go as bits."""
+    return array.view(f"u{array.itemsize}") if array.dtype.isbuiltin == 2 else array
 
 
 def decode(node: Any, arrays: dict[str, np.ndarray]) -> Any:

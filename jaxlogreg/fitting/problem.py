@@ -8,7 +8,13 @@ import numpy as np
 from jax import Array
 from narwhals.dependencies import is_pandas_series
 
-from jaxlogreg.fitting.checks import Checks, as_numbers, require_same_index, stays_in_jax
+from jaxlogreg.fitting.checks import (
+    Checks,
+    as_numbers,
+    require_same_index,
+    require_some_rows,
+    stays_in_jax,
+)
 from jaxlogreg.fitting.features import Features
 from jaxlogreg.fitting.precision import precision
 from jaxlogreg.fitting.reading import column_names, read_features
@@ -116,8 +122,7 @@ def read_fit_targets(features: Features, y: Any, model: Model, checks: Checks) -
 
 
 def require_data(features: Features) -> int:
-    if features.shape[0] == 0:
-        raise ValueError("X has no rows. Check the step that loads or filters it.")
+    require_some_rows(features.shape[0])
     return features.shape[0]
 
 

@@ -8,7 +8,13 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxlogreg.fitting.agreement import from_every_process, require_agreement
-from jaxlogreg.fitting.checks import Checks, as_numbers, require_rows, require_same_index
+from jaxlogreg.fitting.checks import (
+    Checks,
+    as_numbers,
+    require_rows,
+    require_same_index,
+    require_some_rows,
+)
 from jaxlogreg.fitting.labels import (
     Indices,
     as_labels,
@@ -72,8 +78,8 @@ def shard(
     for process, message in enumerate(messages):
         if "error" in message:
             raise ValueError(f"In process {process}: {message['error']}") from failure
-    if not (filled := [message for message in messages if message["share"]]):
-        raise ValueError("X has no rows. Check the step that loads or filters it.")
+    filled = [message for message in messages if message["share"]]
+    require_some_rows(len(filled))
     require_agreement([(m if m["share"] else filled[0])["common"] for m in messages])
     return own.spread(mesh, filled)
 

@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlogreg.fitting.checks import require_some_rows
 from jaxlogreg.fitting.features import Features
 from jaxlogreg.matrices.dense import Dense
 from jaxlogreg.matrices.host import upload
@@ -39,8 +40,7 @@ def sparse(X: Any) -> Sparse:
     if not hasattr(X, "tocsr"):
         raise ValueError(f"Expected a SciPy sparse matrix, not {type(X).__name__}.")
     features = read_sparse(X)
-    if features.shape[0] == 0:
-        raise ValueError("X has no rows. Check the step that loads or filters it.")
+    require_some_rows(features.shape[0])
     features.require_finite()
     return Sparse.of(_without_duplicates(features.source), np.float64, features.shape[0])
 

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from jaxlogreg.fitting.bar import Bar
+from jaxlogreg.fitting.checks import require_some_rows
 from jaxlogreg.fitting.features import Features
 from jaxlogreg.matrices.dense import Dense
 from jaxlogreg.matrices.host import aligned_empty, upload
@@ -103,8 +104,7 @@ class Stream:
                 share *= 0.8
                 for i, stays in enumerate(_ranks(part) < share for part in rows):
                     rows[i], sample[i] = rows[i][stays], sample[i][stays]
-        if not end:
-            raise ValueError("X has no rows. Check the step that loads or filters it.")
+        require_some_rows(end)
         self.length, self.at_hand = end, np.concatenate(rows)
         self.sample = aligned_empty((len(self.at_hand), sample[0].shape[1]), sample[0].dtype)
         np.concatenate(sample, out=self.sample)

@@ -85,7 +85,9 @@ class Dense(Matrix):
 
     def column_squares(self, row_weights: Array, center: Array) -> Array:
         if row_weights.shape[1] == 1 and self.shape[0] <= _MOST_TERMS:
-            sums = self._reduce_cells(jnp.add, lambda x, r: r * (x - center[None]) ** 2, row_weights)
+            sums = self._reduce_cells(
+                jnp.add, lambda x, r: r * (x - center[None]) ** 2, row_weights
+            )
             return sums[:, None]
 
         def squares(block: Array, weights: Array) -> Array:

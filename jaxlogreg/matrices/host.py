@@ -37,7 +37,9 @@ def upload(
     n, row_bytes = shape[0], prod(shape[1:]) * np.dtype(dtype).itemsize
     small = length * row_bytes <= _SMALL_BYTES
     copy = (np.empty if small else aligned_empty)((length, *shape[1:]), dtype)
-    block_rows = max(1, min(_BLOCK_BYTES // row_bytes, n if n * row_bytes < _SHARED_BYTES else -(-n // 2)))
+    block_rows = max(
+        1, min(_BLOCK_BYTES // row_bytes, n if n * row_bytes < _SHARED_BYTES else -(-n // 2))
+    )
 
     def fill(start: int) -> None:
         rows = slice(start, min(start + block_rows, n))

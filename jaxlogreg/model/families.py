@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlogreg.model.loops import across, apart
+
 RowLoss = Callable[[Array, Array], Array]
 
 
@@ -81,10 +83,8 @@ class Family:
 
 
 def _tail(z: Array) -> Array:
-    """exp(-|z|). On CPU it is three times faster in a loop of its own, and on a flat vector."""
-    if jax.default_backend() != "cpu":
-        return jnp.exp(-jnp.abs(z))
-    return lax.optimization_barrier(jnp.exp(-jnp.abs(lax.optimization_barrier(z))))
+    """exp(-|z|), which on CPU is three times faster in a loop of its own over a flat vector."""
+    return apart(jnp.exp(-jnp.abs(apart(z))))
 
 
 def _sigmoids(z: Array) -> tuple[Array, Array]:
@@ -120,14 +120,14 @@ def _sigmoid_losses_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
 
 def _softmax_parts(z: Array) -> tuple[Array, Array, Array]:
     """The probabilities p, their complements 1 - p, and -log p."""
-    below_top = z - lax.stop_gradient(z.max(-1, keepdims=True))
+    below_top = z - across(jnp.maximum, lax.stop_gradient(z))
     exponentials = jnp.exp(below_top)
-    total = exponentials.sum(-1, keepdims=True)
+    total = across(jnp.add, exponentials)
     # Only a class that holds most of the mass can lose its complement to rounding.
     dominant = exponentials > 0.75 * total
-    rest = jnp.where(dominant, 0, exponentials).sum(-1, keepdims=True)
+    rest = across(jnp.add, jnp.where(dominant, 0, exponentials))
     complements = jnp.where(dominant, rest, total - exponentials) / total
-    log_total = jnp.where(rest < total / 2, jnp.log1p(rest), jnp.log(total))
+    log_total = jnp.log1p(jnp.where(rest < total / 2, rest, total - 1)[..., 0])[..., None]
     return exponentials / total, complements, log_total - below_top
 
 
@@ -140,15 +140,15 @@ def _softmax_residual(z: Array, y: Array) -> Array:
 @_softmax_residual.defjvp
 def _softmax_residual_jvp(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     (z, y), (dz, dy) = primals, tangents
-    p = jax.nn.softmax(z)
+    p = _softmax_parts(z)[0]
     # The Hessian ignores a shift of dz. This shift spares the dominant class a cancellation.
-    dz = dz - jnp.where(p > 0.75, dz, 0).sum(-1, keepdims=True)
-    return _softmax_residual(z, y), p * (dz - (p * dz).sum(-1, keepdims=True)) - dy
+    dz = dz - across(jnp.add, jnp.where(p > 0.75, dz, 0))
+    return _softmax_residual(z, y), p * (dz - across(jnp.add, p * dz)) - dy
 
 
 @jax.custom_jvp
 def _softmax_loss(z: Array, y: Array) -> Array:
-    return (y * _softmax_parts(z)[2]).sum()
+    return across(jnp.add, y * _softmax_parts(z)[2])[0]
 
 
 @_softmax_loss.defjvp

@@ -140,10 +140,13 @@ def family_of(params: Params) -> Family:
     return family
 
 
-def to_coefficients(params: Params) -> Array:
-    """Weights over bias as one (d + 1, K) matrix, the form in which solvers do their algebra."""
-    weights = jnp.reshape(params.weights, (len(params.weights), -1))
-    return jnp.concatenate([weights, jnp.reshape(params.bias, (1, -1))])
+def to_coefficients(params: Params, xp: Any = jnp) -> Any:
+    """Weights over bias as one (d + 1, K) matrix, the form in which solvers do their algebra.
+
+    With `xp=numpy` it is on the host.
+    """
+    weights = xp.reshape(xp.asarray(params.weights), (len(params.weights), -1))
+    return xp.concatenate([weights, xp.reshape(xp.asarray(params.bias), (1, -1))])
 
 
 def from_coefficients(coefficients: Any) -> Params:

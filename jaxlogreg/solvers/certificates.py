@@ -14,6 +14,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxlogreg.model.families import GAUSSIAN
+from jaxlogreg.model.loops import across
 from jaxlogreg.solvers.conjugate_gradient import conjugate_gradient
 from jaxlogreg.solvers.control import compiled
 from jaxlogreg.solvers.curvature import Hessian, Scaling
@@ -134,7 +135,7 @@ def is_gentle(problem: Problem, logits: Array, change: Array) -> Array:
         gentle = jnp.abs(moved - curvatures) <= _GENTLE * jnp.maximum(moved, curvatures)
     else:
         if family.shift_invariant:
-            change -= (jax.nn.softmax(logits) * change).sum(1, keepdims=True)
+            change -= across(jnp.add, jax.nn.softmax(logits) * change)
         # A row whose curvature has underflowed took no part in the step.
         gentle = (jnp.abs(change) <= _GENTLE) | (curvatures == 0)
     return ~problem.max_rows(~gentle & (problem.weights[:, None] != 0))

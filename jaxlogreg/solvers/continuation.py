@@ -34,8 +34,7 @@ class Place(NamedTuple):
 
 @jax.jit
 def null_params(problem: Problem) -> Params:
-    zeros = jnp.zeros(problem.shape, problem.dtype)
-    return from_coefficients(zeros.at[-1].set(problem.facts.null_bias))
+    return from_coefficients(problem.null_coefficients)
 
 
 @jax.jit

@@ -85,10 +85,14 @@ class Hessian(NamedTuple):
         return self.scaling.from_local(self.solve_local(self.scaling.to_local(gradient)))
 
     @property
+    def pivots(self) -> Array:
+        """(blocks, p): the share of each coefficient's curvature that no earlier one explains."""
+        return jnp.diagonal(self.factor, axis1=1, axis2=2) ** 2
+
+    @property
     def rank(self) -> Array:
         """The number of pivots that stand clear of the ridge."""
-        pivots = jnp.diagonal(self.factor, axis1=1, axis2=2) ** 2
-        return (pivots > jnp.cbrt(self.ridge)).sum()
+        return (self.pivots > jnp.cbrt(self.ridge)).sum()
 
 
 @partial(compiled, static=4)

@@ -72,6 +72,11 @@ class Definition:
         """Whether some weight is free to grow without bound."""
         return self.free[:-1].any() & (self.family.escape is not None)
 
+    @property
+    def null_coefficients(self) -> Array:
+        """Of the bias-only model."""
+        return jnp.zeros(self.shape, self.dtype).at[-1].set(self.facts.null_bias)
+
     def gap_unit(self, value: Array) -> Array:
         """What a gap at this objective value is relative to."""
         return jnp.maximum(jnp.abs(value), self.eps**0.5 * jnp.abs(self.facts.null_value))

@@ -98,8 +98,11 @@ class Driver:
     def first_state(self, params: Params | None) -> Any:
         problem, solver = self.problem, self.solver
         if params is None:
-            zeros = jnp.zeros(problem.shape, problem.dtype)
-            start = zeros.at[-1].set(problem.facts.null_bias) if self.descends else zeros
+            start = (
+                problem.null_coefficients
+                if self.descends
+                else jnp.zeros(problem.shape, problem.dtype)
+            )
             return getattr(solver, "cold_init", solver.init)(problem, from_coefficients(start))
         start = to_coefficients(params)
         if self.descends:  # These solvers would never undo what no gradient shows them.

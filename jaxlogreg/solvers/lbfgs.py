@@ -70,7 +70,10 @@ class Pairs(NamedTuple):
         """
         memory = len(self.steps)
         slots = jnp.arange(memory, dtype=jnp.int32)
-        oldest_first, held = lax.rem(self.added + slots, jnp.int32(memory)), slots >= memory - self.added
+        oldest_first, held = (
+            lax.rem(self.added + slots, jnp.int32(memory)),
+            slots >= memory - self.added,
+        )
         upper = jnp.where(
             held[:, None] & held[None],
             self.products[oldest_first[:, None], oldest_first[None]],

@@ -3,9 +3,10 @@
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxlogreg.matrices.sharded import BY_ROWS, layout, marked
+from jaxlogreg.model.loops import apart
 from jaxlogreg.model.params import Params, from_coefficients
 from jaxlogreg.solvers.control import when
 
@@ -74,7 +75,7 @@ class Line(NamedTuple):
     def at(self, length: Array) -> Trial:
         problem, coefficients = self.problem, self.coefficients(length)
         logits = self.start.logits + length * self.logit_change
-        residuals = lax.optimization_barrier(problem.residuals(logits))  # As in `total_loss`.
+        residuals = apart(problem.residuals(logits))  # As in `total_loss`.
         slope = problem.inner_rows(residuals, self.logit_change)
         slope += inner(problem.l2_times(coefficients), self.direction)
         if problem.l1 is not None:  # At a kink, the slope on the way there.

@@ -9,6 +9,7 @@ from jax import Array, lax
 
 from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.matrices.sharded import BY_ROWS, layout, marked
+from jaxlogreg.model.loops import across
 from jaxlogreg.model.params import Params, to_coefficients
 from jaxlogreg.solvers.curvature import Hessian, Scaling, factorize, scaling_from
 from jaxlogreg.solvers.definition import Definition
@@ -171,8 +172,8 @@ class Problem(Definition):
             diagonal = (
                 matrix.scaling if isinstance(matrix, Hessian) else matrix
             ).root_diagonal ** 2
-            total = jnp.maximum(diagonal.sum(1, keepdims=True), jnp.finfo(self.dtype).tiny)
-            gradient -= diagonal / total * gradient.sum(1, keepdims=True)
+            total = jnp.maximum(across(jnp.add, diagonal), jnp.finfo(self.dtype).tiny)
+            gradient -= diagonal / total * across(jnp.add, gradient)
         return self.centered(matrix.solve(gradient))
 
     def take(self, rows: Array, weights: Array) -> "Problem":

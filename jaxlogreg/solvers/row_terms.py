@@ -5,9 +5,10 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxlogreg.model.families import Family
+from jaxlogreg.model.loops import apart
 from jaxlogreg.solvers.control import compiled
 from jaxlogreg.solvers.points import inner
 
@@ -15,7 +16,7 @@ from jaxlogreg.solvers.points import inner
 @partial(compiled, static=0)
 def total_loss(family: Family, logits: Array, targets: Array, weights: Array) -> Array:
     # Fused into the sum, the exponentials can take five times as long on CPU.
-    return inner(weights, lax.optimization_barrier(family.losses(logits, targets)))
+    return inner(weights, apart(family.losses(logits, targets)))
 
 
 @partial(compiled, static=0)

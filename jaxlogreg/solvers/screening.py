@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlogreg.model.params import Params, from_coefficients
+from jaxlogreg.model.params import Params, from_coefficients, to_coefficients
 from jaxlogreg.solvers.continuation import Strengths, follow, set_out
 from jaxlogreg.solvers.driver import Driver, Outcome
 from jaxlogreg.solvers.problem import Problem
@@ -30,13 +30,9 @@ class Screen(NamedTuple):
 
     @classmethod
     def at(cls, problem: Problem, params: Params) -> "Screen":
-        coefficients = np.concatenate([params.weights, params.bias], axis=None).reshape(
-            problem.shape
-        )
+        coefficients = to_coefficients(params, np)
         logits = _logits(problem, coefficients)[:, None]
-        return cls(
-            np.asarray(coefficients), np.asarray(_pulls(problem, logits))[0], _FEWEST_COLUMNS
-        )
+        return cls(coefficients, np.asarray(_pulls(problem, logits))[0], _FEWEST_COLUMNS)
 
     def pays(self, problem: Problem) -> bool:
         return 8 * self.size <= problem.matrix.shape[1]

@@ -232,7 +232,7 @@ Rung = GramRung | ProductRung
 
 
 def ladder(problem: Problem) -> list[Rung]:
-    """Sizes that double, from the largest that costs next to nothing. The last has every column."""
+    """Growing sizes, from the largest that costs no more than a step. The last has every column."""
     n, d = problem.matrix.shape
     step = costs.gradient_step(problem)
 
@@ -251,7 +251,10 @@ def ladder(problem: Problem) -> list[Rung]:
         too_large = (size + 1) * problem.width > _LARGEST_GRAM or cost > max(most, costs.SMALL)
         if too_large or (size > 6 * max(n, _SMALLEST) and cost > costs.SMALL):
             break
-        rungs = [gram(size)] if cost <= max(step / 4, costs.SMALL / 10) else [*rungs, gram(size)]
+        # Each rung takes over a second to compile, so a smaller one stays only if it saves much.
+        is_cheap = cost + 8 * costs.cholesky((size + 1) * problem.width) <= max(step, costs.SMALL)
+        rungs = [] if is_cheap else [r for r in rungs if 3 * r.cost(problem) <= cost]
+        rungs.append(gram(size))
     largest = rungs[-1].size if rungs else _SMALLEST
     if d // 8 >= 2 * largest and not problem.matrix.on_host:  # Which saves no pass.
         rungs.append(ProductRung(d // 8))

@@ -18,7 +18,7 @@ from jaxlogreg.fitting.prediction import logits
 from jaxlogreg.fitting.reading import read_features
 from jaxlogreg.fitting.rows import row_length
 from jaxlogreg.model.families import GAUSSIAN
-from jaxlogreg.model.params import Params, family_of, from_coefficients
+from jaxlogreg.model.params import Params, family_of, from_coefficients, to_coefficients
 
 FIGURES = "estimate", "std_error", "z", "p_value", "lower", "upper"
 
@@ -121,7 +121,7 @@ class Inference(Tabular):
     @cached_property
     def covariance(self) -> np.ndarray:
         """(d + 1, d + 1) with the bias last, or for softmax (d + 1, K, d + 1, K)."""
-        errors = np.concatenate([self.std_error.weights, self.std_error.bias], axis=None)
+        errors = to_coefficients(self.std_error, np).ravel()
         root = self._basis().spectrum.root.reshape(len(errors), -1) + 0 * errors[:, None]
         return (root @ root.T).reshape(
             2 * (len(self.params.weights) + 1, *np.shape(self.params.bias))

@@ -102,9 +102,7 @@ def _solve(problem: Problem, observations: Array, tol: Array, max_steps: Array) 
     start = jnp.zeros(problem.shape).at[-1].set(bias - bias[0] * problem.family.shift_invariant)
     # With aliased columns the determinant is 0 everywhere.
     blocks, center = problem.hessian_blocks(problem.evaluate(start))
-    pivots = (
-        jnp.diagonal(factorize(blocks, center, problem.l2, likelihood.free, None).factor[0]) ** 2
-    )
+    pivots = factorize(blocks, center, problem.l2, likelihood.free, None).pivots[0]
     valid = ((pivots > 10 * ALIASED) | ~likelihood.free.T.ravel()).all()
     point, _, _, gap, steps = likelihood.minimize(start, likelihood.free, tol, max_steps * valid)
     status = jnp.select(
