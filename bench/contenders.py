@@ -51,18 +51,27 @@ ENVIRONMENTS = {
 }
 
 
+class Reported(tuple):
+    """A fit with what its library measured for itself."""
+
+    seconds: float
+    passes: float
+
+
 def _jaxlogreg(task: Task, tol: float | None, solver: str = "Auto") -> Fit:
     import jaxlogreg as jl
 
     X, y, l1, folds, *_ = task
     if task.kind == "validation":
         params = jl.cross_validate(X, y, folds, l1=l1, tol=tol).path.params
-    elif task.kind == "path":
-        params = jl.fit_path(X, y, l1, tol=tol).params
-    else:
-        penalty: dict[str, Any] = {"l2": task.ridge} if l1 is None else {"l1": l1}
-        params = jl.fit(X, y, tol=tol, solver=getattr(jl, solver)(), **penalty).params
-    return params.weights, params.bias
+        return params.weights, params.bias
+    penalty: dict[str, Any] = {"l2": task.ridge} if l1 is None else {"l1": l1}
+    result = (jl.fit_path if task.kind == "path" else jl.fit)(
+        X, y, tol=tol, solver=getattr(jl, solver)(), **penalty
+    )
+    fit = Reported((result.params.weights, result.params.bias))
+    fit.passes = result.passes.sum()
+    return fit
 
 
 def _estimator_fit(estimator: Any, task: Task) -> Fit:
@@ -145,12 +154,6 @@ def _adelie(threads: int, task: Task, tol: float | None) -> Fit:
     return path(None)
 
 
-class SelfTimed(tuple):
-    """A fit by another program, with the time that it measured for itself."""
-
-    seconds: float
-
-
 def _glmnet(task: Task, tol: float | None) -> Fit:
     with tempfile.TemporaryDirectory() as folder:
         for name, values in task._asdict().items():
@@ -160,7 +163,7 @@ def _glmnet(task: Task, tol: float | None) -> Fit:
         subprocess.run(["Rscript", script, folder, str(tol)], check=True)
         values = np.fromfile(Path(folder, "fit"))
     coefficients = values[1:].reshape(-1, task.X.shape[1] + 1)
-    fit = SelfTimed((coefficients[:, 1:], coefficients[:, 0]))
+    fit = Reported((coefficients[:, 1:], coefficients[:, 0]))
     fit.seconds = values[0]
     return fit
 

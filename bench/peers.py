@@ -21,6 +21,7 @@ from tqdm import tqdm
 
 from bench import report
 from bench.contenders import CONTENDERS, ENVIRONMENTS, OURS
+from bench.floors import floor_seconds
 from bench.objectives import Task
 from bench.worker import MARK
 from bench.workloads import WORKLOADS, own_arrays, own_table
@@ -131,6 +132,7 @@ def race(name: str, task: Task, options: argparse.Namespace) -> dict[str, Any]:
         "dtype": X.dtype.name,
         "gap": gap,
         "optimum": optimum[-1],
+        "floor": floor_seconds(task, results[OURS].get("passes", 0)),
         "results": results,
     }
 

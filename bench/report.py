@@ -61,6 +61,8 @@ def table(races: Races, left_out: dict[str, str]) -> str:
             "Target",
             "Default tol",
             "First call",
+            "Passes",
+            "Over the floor",
         ]
     ]
     details = [["Workload", "Contender", "Version", "Time", "Tolerance", "Gap"]]
@@ -70,9 +72,22 @@ def table(races: Races, left_out: dict[str, str]) -> str:
         ratio = f"{peer_seconds / seconds:.1f}x" if peer_seconds and seconds else "-"
         target = f"{aim:g}x" if (aim := name in WORKLOADS and WORKLOADS[name].target) else "-"
         times = [duration(ours.get(key)) for key in ("default_tol", "first_call")]
+        cost = (
+            [f"{ours['passes']:.0f}", f"{seconds / race['floor']:.1f}x"] if race.get("floor") else "--"
+        )
         shape = "{:,} × {:,}".format(*race["shape"])
         summary.append(
-            [name, shape, peer, duration(peer_seconds), duration(seconds), ratio, target, *times]
+            [
+                name,
+                shape,
+                peer,
+                duration(peer_seconds),
+                duration(seconds),
+                ratio,
+                target,
+                *times,
+                *cost,
+            ]
         )
         for contender, result in race["results"].items():
             time = result.get("note") or duration(result["seconds"])

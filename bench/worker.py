@@ -29,6 +29,7 @@ class Attempt(NamedTuple):
     tol: float
     seconds: float
     gap: float
+    passes: float
 
 
 def report(**facts: Any) -> None:
@@ -87,14 +88,15 @@ def main(name: str, folder: Path, gap: float, cutoff: float, budget: float) -> N
 
     def attempt(tol: float) -> Attempt:
         seconds, fit = timed(contender, task, tol)
-        return Attempt(tol, seconds, float((1 - optimum / task.objectives(fit)).max()))
+        reached = (1 - optimum / task.objectives(fit)).max()
+        return Attempt(tol, seconds, float(reached), float(getattr(fit, "passes", 0)))
 
     for tol in TOLERANCES:
-        _, seconds, reached = last = attempt(tol)
+        _, seconds, reached, _ = last = attempt(tol)
         if reached <= gap:
             best = _loosened(last, attempt, gap) if tol == TOLERANCES[0] else last
             seconds = typical_time(contender, task, best.tol, best.seconds, budget)
-            return report(event="result", seconds=seconds, tol=best.tol, gap=best.gap, **facts)
+            return report(event="result", **best._replace(seconds=seconds)._asdict(), **facts)
         if cutoff < seconds < 1:  # One short call is too noisy to drop a peer on.
             seconds = min(timed(contender, task, tol)[0] for _ in range(3))
         if seconds > cutoff:  # A tighter tolerance could only be slower.

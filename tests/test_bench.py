@@ -12,6 +12,7 @@ from bench import (
     accelerator,
     conditioning,
     evaluation,
+    functions,
     minibatch,
     peers,
     report,
@@ -45,6 +46,8 @@ def test_race_on_own_data(no_installs, tmp_path, capsys):
     race, reference = saved["races"][str(path)], Reference(X, y, l2=1 / 200)
     assert_allclose(race["optimum"], reference.value(reference.optimum()), 1e-12)
     assert all(race["results"][name]["gap"] <= 1e-6 for name in ("jaxlogreg", peer))
+    assert race["results"]["jaxlogreg"]["passes"] >= 6
+    assert race["floor"] > 0
     assert "bank-full.csv.gz" in saved["left_out"]["bank"]
     printed = capsys.readouterr().out
     assert r"a\|b $x$.csv" in printed
@@ -159,6 +162,17 @@ def test_the_sweep_spans_its_ranges_and_runs(no_installs, tmp_path):
     sweep.main(["--problems", "0", "--peers", "scikit-learn lbfgs", "--out", str(tmp_path)])
     [race] = json.loads((tmp_path / "sweep.json").read_text()).values()
     assert all(result["gap"] <= race["gap"] for result in race["results"].values())
+
+
+def test_every_public_function_is_timed(tmp_path):
+    public = {
+        f"{module.__name__}.{name}".removeprefix("jaxlogreg.")
+        for module in (jl, jl.metrics, jl.imbalance, jl.features, jl.datasets, jl.plot)
+        for name in module.__all__
+        if name.islower() and callable(getattr(module, name))
+    }
+    timed = {name for name, _ in functions.calls(200, tmp_path)}
+    assert public - timed == {"line_search", "datasets.load_tfds"}
 
 
 def test_studies_at_a_small_size():

@@ -136,8 +136,9 @@ def fit(
     )
     if init is not None:
         model = Model(*inherit(init, features, y, *model[:3]), *model[3:])
-    # A start, a monitor and a trace all speak of every column.
-    may_narrow = init is None and monitor is None and not traced
+    # A start, a monitor, a trace and an optimizer of the caller's all speak of every column.
+    is_free = getattr(solver, "descends", False) or getattr(solver, "handles_l1", False)
+    may_narrow = is_free and init is None and monitor is None and not traced
 
     def run() -> Result:
         problem, describe = build_problem(X, features, y, l1, l2, model, may_narrow)

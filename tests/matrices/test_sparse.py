@@ -147,11 +147,22 @@ def test_columns_too_rare_to_beat_the_penalty_are_left_out_safely():
     features, columns = read_sparse(X).without_idle_columns(
         weights / weights.sum(), np.full(9030, 2e-3)
     )
-    assert features.shape == (2000, len(columns)) == (2000, 1024)
+    assert features.shape == (2000, len(columns)) == (2000, 512)
     result = jl.fit(X, y, l1=2e-3, sample_weight=weights)
     gradient = (weights * (jl.predict_proba(result.params, X) - y)) @ X / weights.sum()
     assert abs(gradient).max() < 2.0001e-3
     assert min(result.selected) < 9000 <= max(result.selected)
+
+
+@pytest.mark.parametrize("family", ["binary", "gaussian"])
+def test_empty_columns_are_left_out_safely(family):
+    X = sparse.random_array((100, 5000), density=8e-4, rng=0).tocsr()
+    y, l2 = labels(X), np.linspace(1e-3, 1e-2, 5000)
+    assert read_sparse(X).without_idle_columns(None, None)[0].shape == (100, 512)
+    params = jl.fit(X, y, l2=l2, family=family).params
+    logits = X @ params.weights + params.bias
+    residuals = (1 / (1 + np.exp(-logits)) if family == "binary" else logits) - y
+    assert_allclose(residuals @ X / 100, -l2 * params.weights, atol=1e-6)
 
 
 def test_under_jit_and_grad_in_float32():
