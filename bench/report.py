@@ -73,7 +73,9 @@ def table(races: Races, left_out: dict[str, str]) -> str:
         target = f"{aim:g}x" if (aim := name in WORKLOADS and WORKLOADS[name].target) else "-"
         times = [duration(ours.get(key)) for key in ("default_tol", "first_call")]
         cost = (
-            [f"{ours['passes']:.0f}", f"{seconds / race['floor']:.1f}x"] if race.get("floor") else "--"
+            [f"{ours['passes']:.0f}", f"{seconds / race['floor']:.1f}x"]
+            if race.get("floor")
+            else "--"
         )
         shape = "{:,} × {:,}".format(*race["shape"])
         summary.append(

@@ -17,6 +17,7 @@ import numpy as np
 from jaxlogreg.fitting.encoding import storable
 from jaxlogreg.fitting.storage import read_archive, remove_drafts, write_archive
 from jaxlogreg.matrices.dense import Dense
+from jaxlogreg.matrices.sharded import Sharded
 from jaxlogreg.model.params import from_coefficients
 from jaxlogreg.solvers.driver import Driver, Log, Run
 
@@ -95,15 +96,17 @@ class Keeper:
         if jax.process_count() > 1:
             raise ValueError("A fit over several processes cannot keep a checkpoint.")
         labels = self.describe(from_coefficients(np.zeros(problem.shape)))
+        columns = self.describe.narrowed
+        devices = problem.matrix.spread.parts if isinstance(problem.matrix, Sharded) else None
         return {
             "version of jaxlogreg or JAX": f"{_own_version()} {jax.__version__}",
-            "X": _digest(problem.matrix, self.data_checksums, labels.feature_names),
+            "X": _digest(problem.matrix, self.data_checksums, labels.feature_names, columns),
             "y": _digest(problem.targets, repr(labels.classes)),
             "weights or offset": _digest(problem.weights, problem.offset),
             "penalties": _digest(problem.l1, problem.l2),
             "tol or max_steps": _digest(driver.rule),
             "init": _digest(init),
-            "devices": str(getattr(problem.matrix, "spread", None) and problem.matrix.spread.parts),  # type: ignore[attr-defined]
+            "devices": str(devices),
             "solver, family, bias, history or monitor": _program(driver),
         }
 

@@ -13,7 +13,7 @@ from jaxlogreg.fitting.checkpoints import Keeper
 from jaxlogreg.fitting.compilations import make_room_for
 from jaxlogreg.matrices.sharded import Sharded
 from jaxlogreg.solvers import costs
-from jaxlogreg.solvers.auto import Auto, is_small
+from jaxlogreg.solvers.auto import Auto
 from jaxlogreg.solvers.control import on_host
 from jaxlogreg.solvers.driver import Driver, Log, Outcome, Run
 from jaxlogreg.solvers.newton import Newton
@@ -89,7 +89,7 @@ def _is_brief(driver: Driver) -> bool:
         return False
     if isinstance(solver, Auto):
         return costs.gradient_step(problem) <= _BRIEF_STEP
-    return isinstance(solver, Newton | ProximalNewton) and is_small(problem)
+    return isinstance(solver, Newton | ProximalNewton) and costs.is_small(problem)
 
 
 @jax.jit
@@ -101,7 +101,7 @@ def _sprint(driver: Driver, init: Any) -> tuple[Outcome, Log | None, Run | None]
     driver = driver.summarized()
     run = driver.finish(driver.start(init), jnp.int32(RING - 1), driver.examine_quickly)
     outcome = driver.outcome(run.watch, run.step, run.point)
-    return outcome, run.log, None if is_small(driver.problem) else run
+    return outcome, run.log, None if costs.is_small(driver.problem) else run
 
 
 @dataclass

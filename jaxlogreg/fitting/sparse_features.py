@@ -21,8 +21,11 @@ from jaxlogreg.solvers.control import is_traced
 _DENSE_SHARE = 0.2
 _TINY_CELLS = 2**17
 _SMALL_CELLS = 2**24
-# With more entries in a column, work on the empty ones is lost beside the passes.
+# With more entries than this to a column, empty columns cost little beside the passes.
 _FEW_ENTRIES = 8
+_LEAST_WIDTH = 512
+# Copying X pays only if it leaves no more than this share of the columns.
+_MOST_KEPT = 0.8
 
 
 def sparse(X: Any) -> Sparse:
@@ -83,8 +86,8 @@ class SparseFeatures(Features):
             needed = ~((np.full(n, 1 / n) if weights is None else weights) @ sizes < l1)
         # Idle columns fill it up to one of a few widths, which then share a compilation.
         count = np.count_nonzero(needed)
-        width = max(512, 1 << int(count).bit_length())
-        if 1.25 * width > d:
+        width = max(_LEAST_WIDTH, 1 << int(count).bit_length())
+        if width > _MOST_KEPT * d:
             return self, None
         needed[np.flatnonzero(~needed)[: width - count]] = True
         columns = np.flatnonzero(needed)

@@ -13,12 +13,13 @@ from jax import Array, lax
 
 from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.matrices.products import exact_einsum, gram
-from jaxlogreg.matrices.sums import Sum, longest_sum
+from jaxlogreg.matrices.sums import Sum, is_short_sum, longest_sum
 
 # Work that needs a changed X goes block by block, so that no second X is ever formed.
 _BLOCK_ELEMENTS = 2**20
 # Of one float32 product. Longer ones go block by block too, which keeps their digits.
 _MOST_TERMS = 2**22
+# Blocks that one turn of `_reduce_cells` reads side by side.
 _ABREAST = 8
 
 
@@ -84,7 +85,8 @@ class Dense(Matrix):
         return totals.total[0], kept, totals.total[1]
 
     def column_squares(self, row_weights: Array, center: Array) -> Array:
-        if row_weights.shape[1] == 1 and self.shape[0] <= _MOST_TERMS:
+        turns = -(-self.shape[0] // (_ABREAST * self._block_rows(copies=_ABREAST)))
+        if row_weights.shape[1] == 1 and is_short_sum(self.dtype, turns):
             sums = self._reduce_cells(
                 jnp.add, lambda x, r: r * (x - center[None]) ** 2, row_weights
             )
@@ -189,9 +191,9 @@ class Dense(Matrix):
         ).total
 
     def _reduce_cells(
-        self, combine: jnp.ufunc, term: Callable[[Array, Array], Array], row_weights: Array
+        self, combine: Any, term: Callable[[Array, Array], Array], row_weights: Array
     ) -> Array:
-        """Down each column, over terms that are 0 in a row with no weight.
+        """A ufunc's reduction down each column, over terms that are 0 in a row with no weight.
 
         Several blocks are combined cell by cell first. That reads X in place, and leaves less for
         the reduction, which on CPU is up to three times slower.

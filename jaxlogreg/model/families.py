@@ -127,6 +127,7 @@ def _softmax_parts(z: Array) -> tuple[Array, Array, Array]:
     dominant = exponentials > 0.75 * total
     rest = across(jnp.add, jnp.where(dominant, 0, exponentials))
     complements = jnp.where(dominant, rest, total - exponentials) / total
+    # Without the axis of length 1, XLA vectorises the logarithm over the rows.
     log_total = jnp.log1p(jnp.where(rest < total / 2, rest, total - 1)[..., 0])[..., None]
     return exponentials / total, complements, log_total - below_top
 

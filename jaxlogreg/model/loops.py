@@ -1,6 +1,7 @@
 """Forms of row work that XLA compiles to fast loops on CPU. They change no result."""
 
 from functools import reduce
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,8 +15,8 @@ def apart(values: Array) -> Array:
     return lax.optimization_barrier(values) if jax.default_backend() == "cpu" else values
 
 
-def across(combine: jnp.ufunc, values: Array) -> Array:
-    """Reduce the last axis to length 1. Unrolled, a short one is up to three times faster."""
+def across(combine: Any, values: Array) -> Array:
+    """A ufunc's reduction of the last axis to length 1. A short one is faster unrolled."""
     count = values.shape[-1]
     if count > _FEW_LOGITS or jax.default_backend() != "cpu":
         return combine.reduce(values, -1, keepdims=True)

@@ -42,7 +42,7 @@ class Auto(Solver):
     def init(self, problem: Problem, params: Params) -> State:
         if problem.l1 is not None:
             return ProximalNewton().init(problem, params)
-        if is_small(problem):
+        if costs.is_small(problem):
             return Newton().init(problem, params)
         # Sparse X may be little larger than the coefficients, and then each pair costs half a pass.
         memory = min(max(problem.matrix.cells // (4 * prod(problem.shape)), 4), LBFGS.memory)
@@ -69,8 +69,8 @@ class Auto(Solver):
     def cold_init(self, problem: Problem, params: Params) -> State:
         """`init` for a caller who gave no start, so that a better one may take its place."""
         model, rows = choose_model(problem), _pilot_rows(problem)
-        worth_it = rows >= 20 * problem.shape[0] and problem.l1 is None and not is_small(problem)
-        if not (worth_it and isinstance(model, Sampled)):
+        pays = rows >= 20 * problem.shape[0] and problem.l1 is None and not costs.is_small(problem)
+        if not (pays and isinstance(model, Sampled)):
             return self.init(problem, params)
         pilot, scaling = _pilot(problem, params, rows)
         fitted = _fit_pilot(pilot, params)
@@ -90,10 +90,6 @@ class Auto(Solver):
             not model.per_logit and rows * problem.matrix.parts >= 200 * problem.hessian_shape[1]
         )
         return state._replace(is_sure=jnp.array(True)) if precise else state
-
-
-def is_small(problem: Problem) -> bool:
-    return costs.newton_step(problem) <= costs.SMALL
 
 
 def _pilot_rows(problem: Problem) -> int:

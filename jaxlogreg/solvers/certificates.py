@@ -72,7 +72,7 @@ def decrement_bound(line: Line, scaling: Scaling, ridge: Array | float) -> Array
     )
     explained = (jnp.abs(unexplained) <= 8 * problem.eps * jnp.sqrt(unit) * magnitude).all()
     # Even so, a penalty fainter than the ridge may have that part left to gain, up to its value.
-    l2 = jnp.pad(problem.l2, (0, 1))[:, None]
+    l2 = problem.l2_column
     faint = (l2 > 0) & (l2 < ridge * root_diagonal**2)
     hidden = jnp.where(faint[None], jnp.stack([unexplained**2 / l2, l2 * point.coefficients**2]), 0)
     rounding += hidden.sum((1, 2)).min() / 2

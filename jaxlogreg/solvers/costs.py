@@ -50,3 +50,7 @@ def hessian(problem: Problem, rows: int | None = None) -> float:
 
 def newton_step(problem: Problem) -> float:
     return hessian(problem) + gradient_step(problem)
+
+
+def is_small(problem: Problem) -> bool:
+    return newton_step(problem) <= SMALL

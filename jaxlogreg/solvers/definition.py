@@ -49,6 +49,11 @@ class Definition:
         return (width, size) if self.family.independent else (1, size * width)
 
     @property
+    def is_wide(self) -> bool:
+        """Whether X has more columns than all devices together have rows."""
+        return self.matrix.shape[0] * self.matrix.parts < self.matrix.shape[1]
+
+    @property
     def dtype(self) -> Any:
         return self.matrix.dtype
 
@@ -124,6 +129,11 @@ class Definition:
         assert self.l1 is not None
         return jnp.pad(self.l1, (0, 1))[:, None]
 
+    @property
+    def l2_column(self) -> Array:
+        """(d + 1, 1), with 0 for the bias."""
+        return jnp.pad(self.l2, (0, 1))[:, None]
+
     def penalty(self, coefficients: Array) -> Array:
         squares = half_squares(coefficients[:-1], self.l2)
         return (
@@ -132,4 +142,4 @@ class Definition:
 
     def l2_times(self, coefficients: Array) -> Array:
         """The penalty's Hessian times the coefficients, which is also its gradient."""
-        return jnp.pad(self.l2, (0, 1))[:, None] * coefficients
+        return self.l2_column * coefficients

@@ -166,12 +166,12 @@ class Driver:
 
         return run._replace(point=when(run.watch.status == Status.DIVERGED, valued, run.point))
 
-    def finish(self, run: Run, until: Array, examine: Callable[[Run], Run]) -> Run:
+    def finish(self, run: Run, until: Array, when_due: Callable[[Run], Run]) -> Run:
         """Steps up to number `until`, and the examinations between them, in one compiled loop."""
 
         def stretch(run: Run) -> Run:
             run = self.advance(run, until)
-            return when(run.watch.status == stopping.DUE, examine, run)
+            return when(run.watch.status == stopping.DUE, when_due, run)
 
         return lax.while_loop(partial(_goes_on, until), stretch, run)
 

@@ -104,7 +104,7 @@ def _can_form_hessian(problem: Problem) -> bool:
 
 def _quick_bounds(problem: Problem) -> list[int | None]:
     """The sizes of the samples to try, with None for the bound from the penalty alone."""
-    if costs.newton_step(problem) <= costs.SMALL:
+    if costs.is_small(problem):
         return []
     n = problem.matrix.shape[0]
     rows = max(4096, 16 * problem.hessian_shape[1], n // 64)

@@ -31,7 +31,7 @@ def choose_model(problem: Problem) -> HessianModel | None:
     n, d, cells = matrix.shape[0] * matrix.parts, matrix.shape[1], matrix.cells
     if width * min(n, d) ** 2 > max(2 * cells, 2**23):
         return None
-    if n < d:  # Its survey reads all of X as one dense matrix.
+    if problem.is_wide:  # Its survey reads all of X as one dense matrix.
         is_whole = matrix.parts == 1 and not matrix.on_host
         return RowSpace() if is_whole and n * d <= max(cells, 2**23) else None
     whole = costs.hessian(problem, rows=8 * size * width) < costs.gradient_step(problem)
@@ -57,6 +57,7 @@ class Sampled:
 
     def _rows(self, problem: Problem) -> int:
         """Four rows per coefficient, or more if they cost little beside a step."""
+        # A difference, which leaves out the Cholesky factorisation.
         per_row = self._factorization(problem, 2) - self._factorization(problem, 1)
         affordable = min(int(costs.gradient_step(problem) / per_row / 4), 2**16)
         return min(problem.matrix.shape[0], max(2048, 4 * self._shape(problem)[1], affordable))

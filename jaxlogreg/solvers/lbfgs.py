@@ -22,7 +22,6 @@ from jaxlogreg.solvers.preconditioner import (
     HessianModel,
     Preconditioner,
     column_scaling,
-    is_wide,
     softened,
 )
 from jaxlogreg.solvers.problem import Problem
@@ -40,7 +39,7 @@ class Pairs(NamedTuple):
     steps: Array
     changes: Array
     products: Array
-    """sᵢ·yⱼ for each i that is no later than j."""
+    """sᵢ·yⱼ for each i that is no later than j. The other entries are stale, and never read."""
     added: Array
 
     @classmethod
@@ -52,7 +51,7 @@ class Pairs(NamedTuple):
         slot = lax.rem(self.added, jnp.int32(len(self.steps)))
         put = partial(lax.dynamic_update_index_in_dim, index=slot)
         # Slots that are not held are multiplied by 0, so they must stay finite.
-        step, change = (jnp.where(jnp.isfinite(v), v, 0).ravel() for v in (step, change))
+        step, change = finite_or_zero(step).ravel(), finite_or_zero(change).ravel()
         steps = put(self.steps, step, axis=0)
         products = exact_einsum("mp,p->m", steps, change)
         return Pairs(
@@ -70,10 +69,8 @@ class Pairs(NamedTuple):
         """
         memory = len(self.steps)
         slots = jnp.arange(memory, dtype=jnp.int32)
-        oldest_first, held = (
-            lax.rem(self.added + slots, jnp.int32(memory)),
-            slots >= memory - self.added,
-        )
+        oldest_first = lax.rem(self.added + slots, jnp.int32(memory))
+        held = slots >= memory - self.added
         upper = jnp.where(
             held[:, None] & held[None],
             self.products[oldest_first[:, None], oldest_first[None]],
@@ -136,7 +133,7 @@ class LBFGS(Solver):
         self, problem: Problem, params: Params, model: HessianModel | None = None
     ) -> LBFGSState:
         scaling, point = column_scaling(problem, problem.evaluate(params))
-        if problem.rescale and is_wide(problem):
+        if problem.rescale and problem.is_wide:
             scaling = softened(problem, scaling)
         return self.state_at(point, Preconditioner.unbuilt(problem, point, scaling, model))
 

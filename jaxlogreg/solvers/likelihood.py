@@ -131,5 +131,4 @@ class Likelihood(NamedTuple):
 
 def _log_det(hessian: Hessian) -> Array:
     scale = hessian.scaling.scale.T.ravel()
-    pivots = jnp.diagonal(hessian.factor, axis1=1, axis2=2).ravel()
-    return 2 * jnp.where(scale > 0, jnp.log(pivots / scale), 0).sum()
+    return jnp.where(scale > 0, jnp.log(hessian.pivots.ravel()) - 2 * jnp.log(scale), 0).sum()

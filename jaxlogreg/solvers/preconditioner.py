@@ -27,20 +27,18 @@ def column_scaling(problem: Problem, point: Point) -> tuple[Scaling, Point]:
     return Scaling(jnp.zeros_like(problem.l2), scale), point
 
 
-def is_wide(problem: Problem) -> bool:
-    return problem.matrix.shape[0] * problem.matrix.parts < problem.matrix.shape[1]
-
-
 def softened(problem: Problem, scaling: Scaling) -> Scaling:
     """Nearer to the penalty's own scales, the more the coefficients outnumber the rows.
 
     Most directions then change no logit. Their curvature is the penalty's, and L-BFGS deals with
-    them all at once unless the scaling spreads them apart.
+    them all at once unless the scaling spreads them apart. Only the first steps gain by this, so
+    a refresh goes back to the plain scales.
     """
-    l2 = jnp.pad(problem.l2, (0, 1))[:, None]
-    unpenalised = jnp.where(scaling.scale > 0, jnp.maximum(1 - l2 * scaling.scale**2, 0), 0)
-    share = (1 + unpenalised.sum() / problem.width / problem.rows) ** -2
-    return scaling._replace(scale=scaling.scale * lax.rsqrt(1 - unpenalised + share * unpenalised))
+    from_penalty = problem.l2_column * scaling.scale**2
+    from_loss = jnp.where(scaling.scale > 0, jnp.maximum(1 - from_penalty, 0), 0)
+    # The power is empirical: it takes the fewest steps on wide problems.
+    share = (1 + from_loss.sum() / problem.width / problem.rows) ** -2
+    return scaling._replace(scale=scaling.scale * lax.rsqrt(1 - from_loss + share * from_loss))
 
 
 class HessianModel(Protocol):
@@ -132,7 +130,8 @@ class Preconditioner:
             scaling, point = column_scaling(problem, point)
             return replace(self, scaling=scaling, reach=reach), point
         due = (self.builds % _BUILDS_PER_SURVEY == 0) | (decrease == 0)
-        stale = (due & ((self.builds > 0) | is_wide(problem))) | (decrease == 0)
+        # The first scales are still good, unless they were softened.
+        stale = (due & ((self.builds > 0) | problem.is_wide)) | (decrease == 0)
         scaling, point = when(stale, lambda old: problem.scaling(old[1]), (self.scaling, point))
         survey, point = when(
             due, lambda old: model.survey(problem, old[1], scaling), (self.survey, point)

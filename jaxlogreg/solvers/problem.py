@@ -123,7 +123,7 @@ class Problem(Definition):
     def scaling(self, point: Point) -> tuple[Scaling, Point]:
         """The Hessian's diagonal on centred columns. Two passes."""
         center, diagonal = self.loss_diagonal(point)
-        diagonal += jnp.pad(self.l2, (0, 1))[:, None]
+        diagonal += self.l2_column
         return scaling_from(center, diagonal, self.movable), point.after(2)
 
     def loss_diagonal(self, point: Point) -> tuple[Array, Array]:

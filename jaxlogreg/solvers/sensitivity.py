@@ -28,7 +28,7 @@ _RIDGE_SHARE = 0.03
 def support(problem: Problem, coefficients: Array) -> Array:
     """(d + 1, K): the coefficients that a small change in the problem can move."""
     # A change in X can make a constant column vary, and then its penalty says how it moves.
-    moving = problem.movable | (jnp.pad(problem.l2, (0, 1))[:, None] > 0)
+    moving = problem.movable | (problem.l2_column > 0)
     if problem.l1 is not None:
         moving = moving & ((coefficients != 0) | (problem.l1_column == 0))
     return jnp.broadcast_to(moving, problem.shape)
@@ -51,7 +51,7 @@ def solve_hessian(problem: Problem, point: Point, right: Array, tol: Array) -> A
         return data_parallel(partial(in_groups, group_size(problem), _solve))(*still, right)
 
     solution = lax.custom_linear_solve(multiply, project(right), solve, symmetric=True)
-    l2 = jnp.pad(problem.l2, (0, 1))[:, None]
+    l2 = problem.l2_column
     stiffness = jnp.where(_may_shift(problem, moving) & (l2 > 0), l2, jnp.inf)
     return project(solution) + right.mean(1, keepdims=True) / stiffness
 

@@ -245,7 +245,7 @@ def ladder(problem: Problem) -> list[Rung]:
     # Dense columns tend to be correlated, and then a step by products takes many more of them.
     most = 6 * step if problem.matrix.cells < n * d else max(40 * step, 100 * costs.SMALL)
     sizes = [_SMALLEST << k for k in range(6) if _SMALLEST << k < 0.75 * d] + [d]
-    rungs: list[Rung] = []
+    grams: list[GramRung] = []
     for size in sizes:
         cost = gram(size).cost(problem)
         too_large = (size + 1) * problem.width > _LARGEST_GRAM or cost > max(most, costs.SMALL)
@@ -253,8 +253,9 @@ def ladder(problem: Problem) -> list[Rung]:
             break
         # Each rung takes over a second to compile, so a smaller one stays only if it saves much.
         is_cheap = cost + 8 * costs.cholesky((size + 1) * problem.width) <= max(step, costs.SMALL)
-        rungs = [] if is_cheap else [r for r in rungs if 3 * r.cost(problem) <= cost]
-        rungs.append(gram(size))
+        grams = [] if is_cheap else [g for g in grams if 3 * g.cost(problem) <= cost]
+        grams.append(gram(size))
+    rungs: list[Rung] = [*grams]
     largest = rungs[-1].size if rungs else _SMALLEST
     if d // 8 >= 2 * largest and not problem.matrix.on_host:  # Which saves no pass.
         rungs.append(ProductRung(d // 8))
