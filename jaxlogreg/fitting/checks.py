@@ -50,8 +50,13 @@ def as_array(name: str, value: Any) -> Any:
         return np.asarray(value)
     except jax.errors.TracerArrayConversionError:
         return jnp.asarray(jax.tree.map(settled, value))
-    except ValueError as error:
+    except (TypeError, ValueError) as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from error
+
+
+def is_real(dtype: Any) -> bool:
+    is_plain = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+    return is_plain or jnp.issubdtype(dtype, jnp.floating)
 
 
 def as_numbers(name: str, value: Any) -> Any:
@@ -62,7 +67,7 @@ def as_numbers(name: str, value: Any) -> Any:
             if not isinstance(cell, int | float | np.number | np.bool_):
                 raise ValueError(f"{name} must hold numbers, but has {cell!r}{at(place)}.")
         return array.astype(float)
-    if array.dtype.kind not in "biuf" and not jnp.issubdtype(array.dtype, jnp.floating):
+    if not is_real(array.dtype):
         kind = "text" if array.dtype.kind in "UST" else array.dtype
         raise ValueError(f"{name} must hold real numbers, not {kind}. Convert or encode it first.")
     return array

@@ -6,7 +6,7 @@ import jax
 import narwhals as nw
 import numpy as np
 
-from jaxlogreg.fitting.checks import as_numbers
+from jaxlogreg.fitting.checks import as_numbers, is_real
 from jaxlogreg.fitting.features import Features
 from jaxlogreg.fitting.sparse_features import read_sparse
 from jaxlogreg.matrices.sparse import Sparse
@@ -52,7 +52,7 @@ def require_same_targets(params: Params, y: Any) -> None:
 
 
 def _from_array(X: Any) -> Features:
-    array = X if isinstance(X, jax.Array) and X.dtype.kind != "c" else as_numbers("X", X)
+    array = X if isinstance(X, jax.Array) and is_real(X.dtype) else as_numbers("X", X)
     if array.ndim != 2:
         raise ValueError(
             f"X must have shape (rows, features), not {array.shape}. For one feature use "

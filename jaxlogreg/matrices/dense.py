@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlogreg.matrices.matrix import Matrix
-from jaxlogreg.matrices.products import exact_einsum, gram
+from jaxlogreg.matrices.products import SLABS, exact_einsum, gram, sum_over_rows
 from jaxlogreg.matrices.sums import Sum, is_short_sum, longest_sum
 
 # Work that needs a changed X goes block by block, so that no second X is ever formed.
@@ -55,9 +55,9 @@ class Dense(Matrix):
                 lambda b, r: Dense(b).column_sums(r), row_weights, self._block_rows()
             )
         if row_weights.shape[1] == 1:  # On CPU, faster than a matrix of one column.
-            return exact_einsum("n,nd->d", row_weights[:, 0], self.values)[:, None]
+            return sum_over_rows("n,nd->d", row_weights[:, 0], self.values)[:, None]
         # Without the barrier, XLA would move the transpose onto X.
-        return lax.optimization_barrier(exact_einsum("nk,nd->kd", row_weights, self.values)).T
+        return lax.optimization_barrier(sum_over_rows("nk,nd->kd", row_weights, self.values)).T
 
     def round_trip(
         self, weights: Array, respond: Callable[..., tuple], row_weights: Array, per_row: Any
@@ -161,7 +161,8 @@ class Dense(Matrix):
         # An accelerator has no cache to fit, and starts each block's kernels at a cost.
         elements = _BLOCK_ELEMENTS * (1 if jax.default_backend() == "cpu" else 16)
         largest = min(max(at_least, elements // (d * copies)), longest_sum(self.dtype))
-        return -(-n // -(-n // largest))  # Equal blocks, so that the last one repeats few rows.
+        equal = -(-n // -(-n // largest))  # So that the last block repeats few rows.
+        return min(n, equal + -equal % SLABS)
 
     def _map_blocks(self, function: Callable[[Array], Array]) -> Array:
         n, size = self.shape[0], self._block_rows()

@@ -1,6 +1,7 @@
 """Products of dense blocks, in the precision and the form that each device needs."""
 
 from functools import partial
+from math import gcd
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +10,7 @@ from jax import Array, lax
 
 # The most numbers in the rows' outer products.
 _OUTER_CELLS = 2**22
+SLABS = 4
 
 
 def exact_einsum(subscripts: str, a: Array, b: Array) -> Array:
@@ -22,14 +24,31 @@ def exact_einsum(subscripts: str, a: Array, b: Array) -> Array:
     return lax.platform_dependent(a, b, cpu=plain, default=highest)
 
 
+def sum_over_rows(subscripts: str, a: Array, b: Array) -> Array:
+    """An exact product that contracts the first axis of both."""
+    slabs = gcd(len(a), _slabs(len(a), a.size // len(a) * (b.size // len(b))))
+    if slabs == 1:
+        return exact_einsum(subscripts, a, b)
+    a, b = (factor.reshape(slabs, -1, *factor.shape[1:]) for factor in (a, b))
+    return jax.vmap(partial(exact_einsum, subscripts))(a, b).sum(0)
+
+
+def _slabs(rows: int, results: int) -> int:
+    """On CPU, threads divide a product's result. If that is small, only slabs of rows busy them."""
+    pays = results <= 2**14 and rows >= 4096 and rows * results > 1.25 * 2**20
+    return SLABS if pays and jax.default_backend() == "cpu" else 1
+
+
 def _gram(center: Array, block: Array, weights: Array) -> Array:
     """Σᵢ wᵢₖ·aᵢ·aᵢᵀ with aᵢ = (xᵢ - c, 1), as (d + 1, K, d + 1)."""
-    rows = _augmented(block, center)
-    return exact_einsum("ni,nkj->ikj", rows, weights[:, :, None] * rows[:, None, :])
+    (n, d), width = block.shape, weights.shape[1]
+    spare = -n % _slabs(n, width * (d + 1) ** 2)
+    rows, weights = _augmented(block, center, spare), jnp.pad(weights, ((0, spare), (0, 0)))
+    return sum_over_rows("ni,nkj->ikj", rows, weights[:, :, None] * rows[:, None, :])
 
 
-def _augmented(block: Array, center: Array) -> Array:
-    return jnp.pad(block - center[None], ((0, 0), (0, 1)), constant_values=1)
+def _augmented(block: Array, center: Array, spare_rows: int = 0) -> Array:
+    return jnp.pad(block - center[None], ((0, spare_rows), (0, 1)), constant_values=1)
 
 
 gram = jax.custom_batching.custom_vmap(_gram)

@@ -10,7 +10,9 @@ from jaxlogreg.matrices.host import padded_length, upload
 
 
 @pytest.mark.parametrize(
-    "shape", [(7, 3), (7001, 61), (50_003, 61)], ids=["one-block", "few-blocks", "many-blocks"]
+    "shape",
+    [(7, 3), (7001, 61), (50_003, 61), (50_004, 61)],
+    ids=["one-block", "few-blocks", "many-blocks", "slabs"],
 )
 @pytest.mark.parametrize("width", [1, 2])
 def test_products_match_numpy(x64, shape, width):
