@@ -229,6 +229,7 @@ def test_softmax_warm_start_continues_newton(dtype):
 
 
 @pytest.mark.parametrize("name", ["Auto", "Newton", "NewtonCG", "LBFGS"])
+@pytest.mark.slow
 def test_indicator_that_is_one_in_all_but_12_of_a_million_rows(name):
     n = 1_200_000
     x = np.r_[np.ones(n - 12), np.zeros(12)].astype(np.float32)[:, None]

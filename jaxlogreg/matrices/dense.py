@@ -14,6 +14,7 @@ from jax import Array, lax
 from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.matrices.products import SLABS, exact_einsum, gram, sum_over_rows
 from jaxlogreg.matrices.sums import Sum, is_short_sum, longest_sum
+from jaxlogreg.model.loops import apart
 
 # Work that needs a changed X goes block by block, so that no second X is ever formed.
 _BLOCK_ELEMENTS = 2**20
@@ -70,7 +71,8 @@ class Dense(Matrix):
         def block_trip(index: Any) -> tuple:
             start, unseen = block_at(index, size, n)
             part = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=size)
-            block, rows = Dense(part(self.values)), jax.tree.map(part, per_row)
+            # Else each product might cut its own copy of the block.
+            block, rows = Dense(apart(part(self.values))), jax.tree.map(part, per_row)
             return Matrix.round_trip(block, weights, respond, part(row_weights) * unseen, rows)
 
         def add(index: Array, carry: tuple) -> tuple:

@@ -35,7 +35,7 @@ def sum_over_rows(subscripts: str, a: Array, b: Array) -> Array:
 
 def _slabs(rows: int, results: int) -> int:
     """On CPU, threads divide a product's result. If that is small, only slabs of rows busy them."""
-    pays = results <= 2**14 and rows >= 4096 and rows * results > 1.25 * 2**20
+    pays = results <= 2**14 and rows >= 4096 and rows * results >= 2**19
     return SLABS if pays and jax.default_backend() == "cpu" else 1
 
 

@@ -45,6 +45,7 @@ def test_ridge_paths(shape):
     assert_allclose(default.l2[0], 1000 * abs((y - y.mean()) @ X).max() / len(y))
 
 
+@pytest.mark.slow
 def test_the_largest_penalty_allows_for_free_features_and_offsets():
     options = {
         "offset": RNG.normal(size=64),
@@ -66,6 +67,7 @@ def test_screening_a_wide_path_misses_no_feature(family, l1_ratio):
         assert violation(Reference(X, y, family, l2), l1, fit.params) < 1e-4
 
 
+@pytest.mark.slow
 def test_a_path_under_vmap():
     weights = RNG.integers(1, 3, (2, 64))
     paths = jax.jit(jax.vmap(lambda w: jl.fit_path(X, Y, count=3, sample_weight=w)))(weights)
@@ -128,6 +130,7 @@ def test_scores_are_those_of_fits_to_the_training_rows_alone(metric, theirs, pic
     assert_allclose(validation.best.params.weights, refit.params.weights, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_softmax_on_sparse_rows_with_a_splitter():
     X, y = make_data(64, 5, "softmax")
     X, l1 = sparse.coo_array(X * (X > 0)), [0.1, 0.01]

@@ -155,6 +155,7 @@ def test_a_start_at_which_every_row_is_saturated(name, dtype):
 
 @pytest.mark.parametrize("name", ["Auto", "LBFGS"])
 @pytest.mark.parametrize(("dtype", "huge"), [(np.float32, 1e9), (np.float64, 1e30)])
+@pytest.mark.slow
 def test_an_offset_that_rules_classes_out(name, dtype, huge):
     X, y = make_data(100, 3, "softmax")
     ruled_out = (np.random.default_rng(0).random((100, 3)) < 0.3) & (y[:, None] != np.arange(3))

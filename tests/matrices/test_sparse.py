@@ -178,6 +178,7 @@ def test_under_jit_and_grad_in_float32():
     )
 
 
+@pytest.mark.slow
 def test_a_narrower_libsvm_file_says_how_to_load_it(data_file):
     X, y = load_svmlight_file(data_file("a9a/a9a.gz"))
     params = jl.fit(X, y, l2=1 / len(y)).params

@@ -129,6 +129,7 @@ def test_a_far_outlier_and_a_timestamp():
 
 
 @both
+@pytest.mark.slow
 def test_jit_and_vmap_over_l1_with_a_zero_and_a_bad_member(solver):
     X, y = make_data(50, 5)
     strengths = jnp.array([0, 0.05, 10, -1])
@@ -142,6 +143,7 @@ def test_jit_and_vmap_over_l1_with_a_zero_and_a_bad_member(solver):
         assert_array_equal(weights == 0, expected == 0)
 
 
+@pytest.mark.slow
 def test_fista_with_no_l1_and_both_in_a_race():
     X, y = make_data(50, 5)
     assert Reference(X, y, l2=0.01).gap(jl.fit(X, y, l2=0.01, solver=jl.FISTA()).params) < 1e-9

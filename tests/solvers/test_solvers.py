@@ -182,6 +182,7 @@ class Momentum:
         return MomentumState(problem.evaluate(point.coefficients + velocity).params, velocity)
 
 
+@pytest.mark.slow
 def test_a_new_solver_needs_only_public_names():
     X, y = make_data(80, 3, "softmax")
     reference = Reference(X, y, "softmax", 0.1)
