@@ -5,6 +5,7 @@ Each figure comes from a fresh process. Memory is measured on Linux only.
 
 import multiprocessing
 import re
+import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
@@ -34,10 +35,14 @@ def import_seconds() -> float:
     return seconds_of(__import__, "jaxlogreg")
 
 
-def first_call_seconds() -> float:
+def first_call_seconds(shape: tuple[int, int], cache: str | None = None) -> float:
+    import jax
+
     import jaxlogreg as jl
 
-    return seconds_of(jl.fit, *noise(891, 7))
+    jax.config.update("jax_compilation_cache_dir", cache)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
+    return seconds_of(jl.fit, *noise(*shape))
 
 
 def compilations() -> int:
@@ -118,8 +123,13 @@ def main() -> None:
 
     imported = median(fresh(import_seconds) for _ in range(5))
     show("Import, beyond JAX and optax", f"{imported:.2f} s", "0.15 s")
-    first = median(fresh(first_call_seconds) for _ in range(5))
-    show("First call on 891 × 7", f"{first:.2f} s", "1 s")
+    for shape, target in ((891, 7), "1 s"), ((50_000, 40), "none"):
+        what = "First call on {:,} × {}".format(*shape)
+        first = median(fresh(first_call_seconds, shape) for _ in range(3))
+        show(what, f"{first:.2f} s", target)
+        with tempfile.TemporaryDirectory() as cache:
+            cached = min(fresh(first_call_seconds, shape, cache) for _ in range(3))
+        show(f"{what}, from JAX's persistent cache", f"{cached:.2f} s", "none")
     show("Compilations for 50 penalties and 50 row counts", f"{fresh(compilations)}", "3")
     if Path("/proc/self/clear_refs").exists():
         show(

@@ -68,7 +68,7 @@ def as_numbers(name: str, value: Any) -> Any:
                 raise ValueError(f"{name} must hold numbers, but has {cell!r}{at(place)}.")
         return array.astype(float)
     if not is_real(array.dtype):
-        kind = "text" if array.dtype.kind in "UST" else array.dtype
+        kind = "text" if getattr(array.dtype, "kind", None) in ("U", "S", "T") else array.dtype
         raise ValueError(f"{name} must hold real numbers, not {kind}. Convert or encode it first.")
     return array
 

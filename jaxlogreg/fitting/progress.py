@@ -10,7 +10,6 @@ import numpy as np
 
 from jaxlogreg.fitting.bar import Bar
 from jaxlogreg.fitting.checkpoints import Keeper
-from jaxlogreg.fitting.compilations import make_room_for
 from jaxlogreg.matrices.sharded import Sharded
 from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.auto import Auto
@@ -34,7 +33,6 @@ def run_from_host(
     driver: Driver, init: Any, progress: bool | None, keeper: Keeper | None
 ) -> tuple[Outcome, Log | None]:
     """The outcome and the whole history, on the host."""
-    make_room_for(driver)
     with driver.problem.matrix.readable():
         return _run(driver, init, progress, keeper)
 

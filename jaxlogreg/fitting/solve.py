@@ -12,6 +12,7 @@ from jax import lax
 
 from jaxlogreg.fitting.checkpoints import Keeper
 from jaxlogreg.fitting.checks import Checks, as_numbers
+from jaxlogreg.fitting.compilations import make_room_for
 from jaxlogreg.fitting.derivatives import Fitted, with_derivative
 from jaxlogreg.fitting.progress import RING, run_from_host
 from jaxlogreg.fitting.result import History, Result
@@ -60,6 +61,7 @@ def solve(
         rule = Rule(read_tol(tol, problem.dtype), np.int32(max_steps))  # type: ignore[arg-type]
         start = read_init(problem, init)
         driver = Driver(problem, Driver.box(solver), rule, monitor, RING if history else 0)
+        make_room_for(driver)
         if traced:
             outcome, log = _run_traced(replace(driver, capacity=(max_steps + 1) * history), start)
             status, steps = outcome.counts

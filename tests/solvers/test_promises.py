@@ -1,6 +1,7 @@
 """What must hold on any problem, and in a process that lives long."""
 
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -64,11 +65,14 @@ def test_ten_thousand_fits_of_mixed_sizes_leave_memory_flat():
 
 
 @on_linux
-def test_ever_new_shapes_do_not_pile_up_compiled_code(monkeypatch):
+@pytest.mark.parametrize("is_batch", [False, True])
+def test_ever_new_shapes_do_not_pile_up_compiled_code(monkeypatch, is_batch):
     monkeypatch.setattr(compilations, "MOST_SHAPES", 3)
     (X, y), counts = make_data(100, 20), []
     for d in range(1, 13):
-        assert jl.fit(X[:, :d], y, l2=0.1).converged
+        fit = partial(jl.fit, X[:, :d], y)
+        result = jax.vmap(fit)(l2=np.array([0.1, 1])) if is_batch else fit(l2=0.1)
+        assert np.all(result.converged)
         counts.append(Path("/proc/self/maps").read_bytes().count(b"\n"))
     one_shape = np.diff(counts).max()
     assert counts[-1] - min(counts) < 4 * one_shape
