@@ -23,6 +23,8 @@ from jaxlogreg.fitting.weights import read_sample_weight
 from jaxlogreg.model.limits import require_count, require_memory
 from jaxlogreg.model.params import Params, require_one_model
 
+__all__ = ["Moments", "moments", "polynomial", "polynomial_names", "standardize", "unstandardize"]
+
 _HIGHEST_DEGREE = 100
 # What one column costs beside its numbers, in numbers: its indices, or its name.
 _COLUMN_OVERHEAD = 32
