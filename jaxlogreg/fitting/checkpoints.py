@@ -96,7 +96,7 @@ class Keeper:
         if jax.process_count() > 1:
             raise ValueError("A fit over several processes cannot keep a checkpoint.")
         labels = self.describe(from_coefficients(np.zeros(problem.shape)))
-        columns = self.describe.narrowed
+        columns = self.describe.narrowing
         devices = problem.matrix.spread.parts if isinstance(problem.matrix, Sharded) else None
         return {
             "version of jaxlogreg or JAX": f"{_own_version()} {jax.__version__}",

@@ -36,6 +36,11 @@ class Features:
         return self.device_array is None
 
     @property
+    def row_cells(self) -> int:
+        """The numbers that a row of padding takes."""
+        return self.shape[1]
+
+    @property
     def checksums(self) -> list[int]:
         """Of rows that `matrix` does not hold."""
         return []

@@ -16,6 +16,7 @@ from jaxlogreg.fitting.checks import (
     stays_in_jax,
 )
 from jaxlogreg.fitting.features import Features
+from jaxlogreg.fitting.narrowing import Narrowing, narrowed
 from jaxlogreg.fitting.precision import precision
 from jaxlogreg.fitting.reading import column_names, read_features
 from jaxlogreg.fitting.result import Settings
@@ -92,14 +93,12 @@ class Description:
     feature_names: tuple | None
     target_names: tuple | None
     needs_offset: bool
-    narrowed: tuple[np.ndarray, int] | None
-    """Which columns the problem has and of how many, if not all."""
+    narrowing: Narrowing | None
 
     def __call__(self, bare: Params) -> Params:
-        facts, weights = dict(vars(self)), bare.weights
-        if narrowed := facts.pop("narrowed"):
-            weights = np.zeros((narrowed[1], *weights.shape[1:]), weights.dtype)
-            weights[narrowed[0]] = bare.weights
+        facts = dict(vars(self))
+        narrowing = facts.pop("narrowing")
+        weights = bare.weights if narrowing is None else narrowing.widened(bare.weights)
         return Params(weights, bare.bias, **facts)
 
 
@@ -138,17 +137,18 @@ def build_problem(
     l2 = read_strength("l2", l2, d, features.names, checks).astype(dtype)
     l1 = read_strength("l1", l1, d, features.names, checks).astype(dtype)
     l1 = l1 if is_traced(l1) or l1.any() else None
-    columns = None
+    narrowing = None
     if (
         may_narrow
         and isinstance(features, SparseFeatures)
         and not is_traced(l1, l2, weights, targets.values, model.offset)
     ):
         is_bounded = targets.family in BUILT_IN and targets.family.escape is not None
-        threshold = l1 if is_bounded and not model.standardize else None
-        features, columns = features.without_idle_columns(weights, threshold)
-    if columns is not None:
-        l1, l2 = None if l1 is None else l1[columns], l2[columns]
+        thresholds = l1 if is_bounded and not model.standardize else None
+        is_ridge = l1 is None and not model.standardize and 0 < l2.min() == l2.max()
+        features, narrowing = narrowed(features, thresholds, weights, is_ridge)
+    if narrowing is not None:
+        l1, l2 = jax.tree.map(narrowing.of_strengths, (l1, l2))
     rows = gather_rows(features, dtype, targets, weights, model.offset, checks)
     if model.standardize:
         with rows.matrix.readable():
@@ -173,7 +173,7 @@ def build_problem(
         features.names,
         names,
         model.offset is not None,
-        None if columns is None else (columns, d),
+        narrowing,
     )
 
 

@@ -1,6 +1,6 @@
 """Running the compiled loop in stretches, between which Python shows progress and sees Ctrl-C."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from time import perf_counter
 from typing import Any
 
@@ -12,11 +12,12 @@ from jaxlogreg.fitting.bar import Bar
 from jaxlogreg.fitting.checkpoints import Keeper
 from jaxlogreg.matrices.sharded import Sharded
 from jaxlogreg.solvers import costs
-from jaxlogreg.solvers.auto import Auto
+from jaxlogreg.solvers.auto import Auto, first_try
 from jaxlogreg.solvers.control import on_host
 from jaxlogreg.solvers.driver import Driver, Log, Outcome, Run
 from jaxlogreg.solvers.newton import Newton
 from jaxlogreg.solvers.proximal_newton import ProximalNewton
+from jaxlogreg.solvers.status import Status
 from jaxlogreg.solvers.stopping import DUE, RUNNING
 
 RING = 128
@@ -42,11 +43,14 @@ def _run(
 ) -> tuple[Outcome, Log | None]:
     run = None
     if _is_brief(driver) and not (progress or keeper):
-        outcome, log, run = _sprint(driver, init)
+        plain = first_try(driver.problem) if isinstance(driver.solver, Auto) else None
+        sprinter = replace(driver, boxed_solver=Driver.box(plain)) if plain else driver
+        outcome, log, run = _sprint(sprinter, init)
         outcome, log = jax.tree.map(np.asarray, (outcome, log))
         status, steps = outcome.counts.tolist()
-        if status not in (RUNNING, DUE):
+        if status not in (RUNNING, DUE) and (not plain or status == Status.CONVERGED):
             return outcome, jax.tree.map(lambda ring: ring[: steps + 1], log)
+        run = None if plain else run
 
     driver = driver.summarized()
     run, pieces = (keeper and keeper.resume(driver, init)) or (run or driver.start(init), [])

@@ -19,13 +19,8 @@ from jaxlogreg.solvers.control import is_traced
 
 # Dense products are faster from this share of nonzero cells, and for any tiny matrix.
 _DENSE_SHARE = 0.2
-_TINY_CELLS = 2**17
+TINY_CELLS = 2**17
 _SMALL_CELLS = 2**24
-# With more entries than this to a column, empty columns cost little beside the passes.
-_FEW_ENTRIES = 8
-_LEAST_WIDTH = 512
-# Copying X pays only if it leaves no more than this share of the columns.
-_MOST_KEPT = 0.8
 
 
 def sparse(X: Any) -> Sparse:
@@ -45,7 +40,7 @@ def sparse(X: Any) -> Sparse:
     features = read_sparse(X)
     require_some_rows(features.shape[0])
     features.require_finite()
-    return Sparse.of(_without_duplicates(features.source), np.float64, features.shape[0])
+    return Sparse.of(without_duplicates(features.source), np.float64, features.shape[0])
 
 
 @dataclass(frozen=True)
@@ -54,44 +49,21 @@ class SparseFeatures(Features):
 
     source: Any = None
 
+    @property
+    def row_cells(self) -> int:
+        return 1
+
     def matrix(self, dtype: Any, length: int) -> Matrix:
         if self.source is None:
             X = jax.tree.map(jnp.asarray, self.device_array)
             return replace(X, chunks=X.chunks._replace(values=X.chunks.values.astype(dtype)))
         cells = prod(self.shape)
-        if cells <= _TINY_CELLS or cells <= min(self.source.nnz / _DENSE_SHARE, _SMALL_CELLS):
+        if cells <= TINY_CELLS or cells <= min(self.source.nnz / _DENSE_SHARE, _SMALL_CELLS):
             return Dense(upload(self.read, self.shape, dtype, length))
-        return jax.device_put(Sparse.of(_without_duplicates(self.source), dtype, length))
+        return jax.device_put(Sparse.of(without_duplicates(self.source), dtype, length))
 
     def product(self, weights: np.ndarray) -> np.ndarray:
         return self.source @ weights
-
-    def without_idle_columns(self, weights: Any, l1: np.ndarray | None) -> tuple[Features, Any]:
-        """X less columns whose weights must stay zero, and the numbers of the rest or None.
-
-        Those are the empty ones and, given `l1`, rare words: if no row's slope exceeds 1, no
-        gradient exceeds Σ sᵢ·|xᵢⱼ|.
-        """
-        n, d = self.shape
-        if self.source is None or n * d <= _TINY_CELLS:
-            return self, None
-        if l1 is None and self.source.nnz > _FEW_ENTRIES * d:
-            return self, None
-        X = _without_duplicates(self.source)
-        if l1 is None:
-            needed = np.zeros(d, bool)
-            needed[X.indices] = True
-        else:
-            sizes = type(X)((np.abs(X.data, dtype=float), X.indices, X.indptr), X.shape)
-            needed = ~((np.full(n, 1 / n) if weights is None else weights) @ sizes < l1)
-        # Idle columns fill it up to one of a few widths, which then share a compilation.
-        count = np.count_nonzero(needed)
-        width = max(_LEAST_WIDTH, 1 << int(count).bit_length())
-        if width > _MOST_KEPT * d:
-            return self, None
-        needed[np.flatnonzero(~needed)[: width - count]] = True
-        columns = np.flatnonzero(needed)
-        return read_sparse(X[:, columns]), columns
 
     def array(self) -> Any:
         self._require_small()
@@ -147,7 +119,7 @@ def _unreadable(rows: slice) -> Any:
     raise ValueError("This needs SciPy's matrix, not what jl.sparse made of it.")
 
 
-def _without_duplicates(csr: Any) -> Any:
+def without_duplicates(csr: Any) -> Any:
     """Compiled code does not check its indices, so SciPy does it here."""
     if csr.nnz and not 0 <= csr.indices.min() <= csr.indices.max() < csr.shape[1]:
         raise ValueError(f"X has column indices outside its {csr.shape[1]} columns.")

@@ -13,7 +13,7 @@ from jax import Array, lax
 
 from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.matrices.products import SLABS, exact_einsum, gram, sum_over_rows
-from jaxlogreg.matrices.sums import Sum, is_short_sum, longest_sum
+from jaxlogreg.matrices.sums import Sum, longest_sum
 from jaxlogreg.model.loops import apart
 
 # Work that needs a changed X goes block by block, so that no second X is ever formed.
@@ -87,8 +87,7 @@ class Dense(Matrix):
         return totals.total[0], kept, totals.total[1]
 
     def column_squares(self, row_weights: Array, center: Array) -> Array:
-        turns = -(-self.shape[0] // (_ABREAST * self._block_rows(copies=_ABREAST)))
-        if row_weights.shape[1] == 1 and is_short_sum(self.dtype, turns):
+        if row_weights.shape[1] == 1:
             sums = self._reduce_cells(
                 jnp.add, lambda x, r: r * (x - center[None]) ** 2, row_weights
             )
@@ -113,7 +112,7 @@ class Dense(Matrix):
 
     def kernel(self, column_weights: Array, center: Array) -> Array:
         n, d = self.shape
-        size = min(d, max(512, _BLOCK_ELEMENTS // n))
+        size = _equal_blocks(d, max(512, _BLOCK_ELEMENTS // n))
 
         def add(index: Array, total: Array) -> Array:
             start, unseen = block_at(index, size, d)
@@ -163,7 +162,7 @@ class Dense(Matrix):
         # An accelerator has no cache to fit, and starts each block's kernels at a cost.
         elements = _BLOCK_ELEMENTS * (1 if jax.default_backend() == "cpu" else 16)
         largest = min(max(at_least, elements // (d * copies)), longest_sum(self.dtype))
-        equal = -(-n // -(-n // largest))  # So that the last block repeats few rows.
+        equal = _equal_blocks(n, largest)
         return min(n, equal + -equal % SLABS)
 
     def _map_blocks(self, function: Callable[[Array], Array]) -> Array:
@@ -204,19 +203,24 @@ class Dense(Matrix):
         n, size = self.shape[0], self._block_rows(copies=_ABREAST)
         abreast = min(_ABREAST, -(-n // size))
 
-        def add(index: Array, total: Array) -> Array:
+        def add(index: Array, sums: Sum) -> Sum:
             blocks = (self._block(abreast * index + k, size, row_weights) for k in range(abreast))
-            cells = lax.optimization_barrier(reduce(combine, starmap(term, blocks)))
-            return combine(total, combine.reduce(cells))
+            part = combine.reduce(lax.optimization_barrier(reduce(combine, starmap(term, blocks))))
+            return sums.plus(part) if combine is jnp.add else Sum(combine(sums.total, part), sums.lost)
 
-        zeros = jnp.zeros(self.shape[1], self.dtype)
-        return lax.fori_loop(0, -(-n // (size * abreast)), add, zeros)
+        zeros, turns = jnp.zeros(self.shape[1], self.dtype), -(-n // (size * abreast))
+        return lax.fori_loop(0, turns, add, Sum.of(zeros, turns)).total
 
     def _block(self, index: Array, size: int, row_weights: Array) -> tuple[Array, Array]:
         """Its rows and their weights, which are 0 for rows of an earlier block."""
         start, unseen = block_at(index, size, self.shape[0])
         part = partial(lax.dynamic_slice_in_dim, start_index=start, slice_size=size)
         return part(self.values).astype(self.dtype), part(row_weights) * unseen[:, None]
+
+
+def _equal_blocks(length: int, largest: int) -> int:
+    """The size at which the last block repeats the least of the one before."""
+    return -(-length // -(-length // largest))
 
 
 def block_at(index: Array, size: int, length: int) -> tuple[Array, Array]:

@@ -21,6 +21,7 @@ CHUNK = 8
 _BLOCK_CHUNKS = 2048
 # On CPU a stored entry costs about as much as this many cells of a dense matrix.
 _CELLS_PER_ENTRY = 5
+_LANES = 4
 _SAFE = "promise_in_bounds"
 _STATIC = {"static": True}
 
@@ -89,7 +90,7 @@ class Sparse(Matrix):
         return _CELLS_PER_ENTRY * self.chunks.values.size * self.shape[0] // (len(self.starts) - 1)
 
     def times(self, weights: Array) -> Array:
-        weights = jnp.asarray(weights)
+        weights, count = _in_lanes(jnp.asarray(weights)), weights.shape[1]
 
         def add(total: Array, chunks: Chunks) -> Array:
             # Unrolled: on CPU a sum over so short an axis is several times slower.
@@ -102,18 +103,22 @@ class Sparse(Matrix):
         zeros = jnp.zeros((self.shape[0], weights.shape[1]), self.dtype)
         if self.chosen is None and weights.shape[1] == 1:  # All at once, on every core.
             return add(zeros, self.chunks)
-        return self._fold(add, zeros)
+        return self._fold(add, zeros)[:, :count]
 
     def column_sums(self, row_weights: Array) -> Array:
-        return self._by_column(lambda c: c.values[:, :, None] * c.of_rows(row_weights)[:, None])
+        padded = _in_lanes(row_weights)
+        sums = self._by_column(lambda c: c.values[:, :, None] * c.of_rows(padded)[:, None])
+        return sums[:, : row_weights.shape[1]]
 
     def column_squares(self, row_weights: Array, center: Array) -> Array:
+        padded, count = _in_lanes(row_weights), row_weights.shape[1]
+
         def terms(chunks: Chunks) -> Array:
-            weights = (chunks.values != 0)[:, :, None] * chunks.of_rows(row_weights)[:, None]
+            weights = (chunks.values != 0)[:, :, None] * chunks.of_rows(padded)[:, None]
             deviations = (chunks.values - chunks.of_columns(center))[:, :, None]
             return jnp.concatenate([weights * deviations**2, weights], axis=2)
 
-        squares, stored = jnp.split(self._by_column(terms), 2, axis=1)
+        squares, stored = (s[:, :count] for s in jnp.split(self._by_column(terms), 2, axis=1))
         total = row_weights.sum(0, keepdims=True)
         # In a full column the zeros' weight is only rounding, which a large centre would blow up.
         rounding = min(self.shape[0], 2**12) * 16 * jnp.finfo(self.dtype).eps * total
@@ -227,16 +232,16 @@ class Sparse(Matrix):
             sums = (zeros if in_stages else total).at[chunks.columns].add(terms(chunks), mode=_SAFE)
             return total + lax.optimization_barrier(sums) if in_stages else sums
 
-        return self._fold(add, zeros)
+        return self._fold(add, zeros, _BLOCK_CHUNKS // (4 if like.shape[2] > _LANES else 1))
 
-    def _fold(self, add: Callable[[T, Chunks], T], first: T) -> T:
+    def _fold(self, add: Callable[[T, Chunks], T], first: T, size: int = _BLOCK_CHUNKS) -> T:
         """Over blocks of chunks, whose temporaries stay in the cache."""
         total = len(self.chunks.rows)
         if self.chosen is not None:
             return self._fold_chosen(add, first)
-        if total % _BLOCK_CHUNKS or total <= 4 * _BLOCK_CHUNKS:
+        if total % size or total <= 4 * size:
             return add(first, self.chunks)
-        blocks = jax.tree.map(lambda a: a.reshape(-1, _BLOCK_CHUNKS, *a.shape[1:]), self.chunks)
+        blocks = jax.tree.map(lambda a: a.reshape(-1, size, *a.shape[1:]), self.chunks)
         return lax.scan(lambda carry, block: (add(carry, block), None), first, blocks)[0]
 
     def _fold_chosen(self, add: Callable[[T, Chunks], T], first: T) -> T:
@@ -257,6 +262,12 @@ class Sparse(Matrix):
             )
 
         return lax.fori_loop(jnp.int32(0), -(-ends[-1] // size), add_block, first)
+
+
+def _in_lanes(values: Array) -> Array:
+    """With columns of zeros up to a length that vectorises, which on CPU halves a scatter's time."""
+    count = values.shape[1]
+    return values if count <= 2 else jnp.pad(values, ((0, 0), (0, -count % _LANES)))
 
 
 def _padded_chunks(count: int) -> int:

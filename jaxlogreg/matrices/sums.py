@@ -12,11 +12,6 @@ def longest_sum(dtype: Any) -> int:
     return 2**62 if dtype == np.float64 else 2**14 if jax.default_backend() == "cpu" else 2**18
 
 
-def is_short_sum(dtype: Any, count: int) -> bool:
-    """Whether so many partial sums can simply be added up."""
-    return count <= 64 or dtype == np.float64
-
-
 class Sum(NamedTuple):
     """Kahan's sum, which keeps what rounding has lost, if there are many float32 terms."""
 
@@ -25,7 +20,8 @@ class Sum(NamedTuple):
 
     @classmethod
     def of(cls, zeros: Any, count: int) -> "Sum":
-        return cls(zeros, None if is_short_sum(jax.tree.leaves(zeros)[0].dtype, count) else zeros)
+        is_short = count <= 64 or jax.tree.leaves(zeros)[0].dtype == np.float64
+        return cls(zeros, None if is_short else zeros)
 
     def plus(self, term: Any) -> "Sum":
         if self.lost is None:

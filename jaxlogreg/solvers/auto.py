@@ -11,7 +11,7 @@ from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.certificates import no_certificate
 from jaxlogreg.solvers.control import compiled
 from jaxlogreg.solvers.curvature import Scaling
-from jaxlogreg.solvers.hessian_models import Sampled, choose_model
+from jaxlogreg.solvers.hessian_models import Sampled, choose_model, model_size
 from jaxlogreg.solvers.lbfgs import LBFGS, LBFGSState
 from jaxlogreg.solvers.newton import Newton, NewtonState
 from jaxlogreg.solvers.points import Point
@@ -44,9 +44,7 @@ class Auto(Solver):
             return ProximalNewton().init(problem, params)
         if costs.is_small(problem):
             return Newton().init(problem, params)
-        # Sparse X may be little larger than the coefficients, and then each pair costs half a pass.
-        memory = min(max(problem.matrix.cells // (4 * prod(problem.shape)), 4), LBFGS.memory)
-        return LBFGS(memory).init(problem, params, choose_model(problem))
+        return _lbfgs(problem).init(problem, params, choose_model(problem))
 
     def step(self, problem: Problem, state: State) -> State:
         if isinstance(state, ProximalNewtonState):
@@ -90,6 +88,18 @@ class Auto(Solver):
             not model.per_logit and rows * problem.matrix.parts >= 200 * problem.hessian_shape[1]
         )
         return state._replace(is_sure=jnp.array(True)) if precise else state
+
+
+def first_try(problem: Problem) -> LBFGS | None:
+    """A solver with no model, if the mere room for one would cost more than an easy fit."""
+    is_roomy = model_size(problem) > max(2 * problem.matrix.cells, 2**20)
+    applies = problem.l1 is None and is_roomy and choose_model(problem) is not None
+    return _lbfgs(problem) if applies else None
+
+
+def _lbfgs(problem: Problem) -> LBFGS:
+    # Sparse X may be little larger than the coefficients, and then each pair costs half a pass.
+    return LBFGS(min(max(problem.matrix.cells // (8 * prod(problem.shape)), 4), LBFGS.memory))
 
 
 def _pilot_rows(problem: Problem) -> int:

@@ -69,10 +69,7 @@ class Hessian(NamedTuple):
 
     scaling: Scaling
     factor: Array
-    """(blocks, p, p): the Cholesky factors of the local Hessian plus the ridge.
-
-    Transposed, which is the column order that LAPACK would else copy them into at each solve.
-    """
+    """(blocks, p, p): the `upper_factor` of the local Hessian plus the ridge."""
     ridge: Array
 
     def solve_local(self, gradient: Array) -> Array:
@@ -95,6 +92,11 @@ class Hessian(NamedTuple):
         return (self.pivots > jnp.cbrt(self.ridge)).sum()
 
 
+def upper_factor(symmetric: Array) -> Array:
+    """Cholesky's factor, transposed into the column order that LAPACK would else copy it to."""
+    return lax.linalg.cholesky(lax.optimization_barrier(symmetric).mT, symmetrize_input=False).mT
+
+
 @partial(compiled, static=4)
 def factorize(
     blocks: Array, center: Array, l2: Array, movable: Array, ridge: float | None
@@ -114,8 +116,7 @@ def factorize(
 
     def attempt(carry: tuple[Array, Array]) -> tuple[Array, Array]:
         ridge = 16 * carry[1]
-        symmetric = lax.optimization_barrier(local + ridge * identity)
-        return lax.linalg.cholesky(symmetric.mT, symmetrize_input=False).mT, ridge
+        return upper_factor(local + ridge * identity), ridge
 
     def failed(carry: tuple[Array, Array]) -> Array:
         # A failed Cholesky returns NaN. Past a ridge of 1 the matrix itself is not finite.

@@ -9,7 +9,7 @@ from jax.scipy.linalg import cho_solve
 
 from jaxlogreg.matrices.products import exact_einsum
 from jaxlogreg.solvers import costs
-from jaxlogreg.solvers.curvature import Hessian, Scaling
+from jaxlogreg.solvers.curvature import Hessian, Scaling, upper_factor
 from jaxlogreg.solvers.points import Point
 from jaxlogreg.solvers.preconditioner import HessianModel
 from jaxlogreg.solvers.problem import Problem
@@ -25,11 +25,17 @@ def _blockwise_rate(problem: Problem) -> float:
     return _BEST_RATE if problem.family.independent or problem.width == 1 else 0.25
 
 
+def model_size(problem: Problem) -> int:
+    """About how many numbers a model holds."""
+    matrix = problem.matrix
+    return problem.width * min(matrix.shape[0] * matrix.parts, matrix.shape[1]) ** 2
+
+
 def choose_model(problem: Problem) -> HessianModel | None:
     """The best model that takes little more memory than X itself, if any does."""
     matrix, (size, width) = problem.matrix, problem.shape
-    n, d, cells = matrix.shape[0] * matrix.parts, matrix.shape[1], matrix.cells
-    if width * min(n, d) ** 2 > max(2 * cells, 2**23):
+    (n, d), cells = matrix.shape, matrix.cells
+    if model_size(problem) > max(2 * cells, 2**23):
         return None
     if problem.is_wide:  # Its survey reads all of X as one dense matrix.
         is_whole = matrix.parts == 1 and not matrix.on_host
@@ -120,7 +126,7 @@ class _Kernel(NamedTuple):
 
 class _Woodbury(NamedTuple):
     factors: Array
-    """(K, n, n)"""
+    """(K, n, n), from `upper_factor`."""
     roots: Array
     """√curvature, (n, K)."""
     centers: Array
@@ -169,7 +175,7 @@ class RowSpace:
             size = (roots**2 * jnp.diagonal(survey.matrix)).sum()
             stiffening = jnp.maximum(1, _CLEAR_OF_ROUNDING * problem.eps * size)
             identity = jnp.eye(len(roots), dtype=roots.dtype)
-            return jnp.linalg.cholesky(identity + inner / stiffening), stiffening
+            return upper_factor(identity + inner / stiffening), stiffening
 
         roots = jnp.sqrt(curvatures)
         factors, stiffening = lax.map(lambda pair: factorize(*pair), (roots.T, shares.T))
@@ -182,7 +188,7 @@ class RowSpace:
         factors, roots, centers, inverse = built
         free = inverse * (gradient[:-1] - centers * gradient[-1:])
         rows = roots * (problem.matrix.times(free) - (centers * free).sum(0)[None])
-        rows = roots * cho_solve((factors, True), rows.T[:, :, None])[:, :, 0].T
+        rows = roots * cho_solve((factors.mT, True), rows.T[:, :, None])[:, :, 0].T
         weights = free - inverse * (problem.matrix.column_sums(rows) - centers * rows.sum(0)[None])
         totals = jnp.maximum((roots**2).sum(0), jnp.finfo(problem.dtype).tiny)
         bias = gradient[-1] / totals - (centers * weights).sum(0)

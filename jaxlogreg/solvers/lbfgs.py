@@ -1,7 +1,7 @@
 """Limited-memory BFGS."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from math import log
 from typing import NamedTuple
@@ -21,8 +21,8 @@ from jaxlogreg.solvers.preconditioner import (
     RESCALE_EVERY,
     HessianModel,
     Preconditioner,
-    column_scaling,
-    softened,
+    first_scaling,
+    rescaled,
 )
 from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.solver import Solver
@@ -132,9 +132,7 @@ class LBFGS(Solver):
     def init(
         self, problem: Problem, params: Params, model: HessianModel | None = None
     ) -> LBFGSState:
-        scaling, point = column_scaling(problem, problem.evaluate(params))
-        if problem.rescale and problem.is_wide:
-            scaling = softened(problem, scaling)
+        scaling, point = first_scaling(problem, problem.evaluate(params))
         return self.state_at(point, Preconditioner.unbuilt(problem, point, scaling, model))
 
     def state_at(self, point: Point, preconditioner: Preconditioner) -> LBFGSState:
@@ -153,6 +151,8 @@ class LBFGS(Solver):
         )
 
     def step(self, problem: Problem, state: LBFGSState) -> LBFGSState:
+        state = _past_far_rows(problem, state)
+
         def precondition(vector: Array) -> Array:
             return state.gain * state.preconditioner.solve(problem, vector)
 
@@ -200,6 +200,19 @@ def _descend(
     slopes = inner(start.gradient, direction), inner(point.gradient, direction)
     accepted = is_sure & is_acceptable(problem, start, slopes[0], point.value, slopes[1])
     return when(~accepted, search, (point, jnp.ones_like(start.value)))
+
+
+def _past_far_rows(problem: Problem, state: LBFGSState) -> LBFGSState:
+    """A far row sets its columns' first scales, and then loses its curvature in a few steps."""
+    old, model = state.preconditioner, state.preconditioner.model
+    is_cheap = model is not None and model.cost(problem) < 3 * costs.gradient_step(problem)
+    if is_cheap or not problem.rescale:
+        return state
+
+    is_time = ((state.age == 2) | (state.age == 6)) & (old.builds == 0) & ~old.is_built
+    due = when(is_time, lambda _: problem.has_far_rows(state.point), is_time)
+    scaling, point = when(due, lambda carry: rescaled(problem, *carry), (old.scaling, state.point))
+    return state._replace(point=point, preconditioner=replace(old, scaling=scaling))
 
 
 def _refresh_if_it_pays(

@@ -17,6 +17,7 @@ RESCALE_EVERY = 20
 """Steps between new column scales: the curvature moves, and an outlier's may vanish."""
 
 _BUILDS_PER_SURVEY = 4
+_MOST_GROWTH = 10
 
 
 def column_scaling(problem: Problem, point: Point) -> tuple[Scaling, Point]:
@@ -27,7 +28,19 @@ def column_scaling(problem: Problem, point: Point) -> tuple[Scaling, Point]:
     return Scaling(jnp.zeros_like(problem.l2), scale), point
 
 
-def softened(problem: Problem, scaling: Scaling) -> Scaling:
+def first_scaling(problem: Problem, point: Point) -> tuple[Scaling, Point]:
+    scaling, point = column_scaling(problem, point)
+    return _softened(problem, scaling) if problem.rescale and problem.is_wide else scaling, point
+
+
+def rescaled(problem: Problem, old: Scaling, point: Point) -> tuple[Scaling, Point]:
+    """The first scales taken anew. A limit on their growth stands in for damping."""
+    (center, scale), point = first_scaling(problem, point)
+    limit = _MOST_GROWTH * old.scale
+    return Scaling(center, jnp.where(scale > 0, jnp.minimum(scale, limit), limit)), point
+
+
+def _softened(problem: Problem, scaling: Scaling) -> Scaling:
     """Nearer to the penalty's own scales, the more the coefficients outnumber the rows.
 
     Most directions then change no logit. Their curvature is the penalty's, and L-BFGS deals with
@@ -128,7 +141,7 @@ class Preconditioner:
             problem = _damped(problem, reach, decrease)
         if model is None:
             scaling, point = column_scaling(problem, point)
-            return replace(self, scaling=scaling, reach=reach), point
+            return replace(self, scaling=scaling, reach=reach, builds=self.builds + 1), point
         due = (self.builds % _BUILDS_PER_SURVEY == 0) | (decrease == 0)
         # The first scales are still good, unless they were softened.
         stale = (due & ((self.builds > 0) | problem.is_wide)) | (decrease == 0)

@@ -17,6 +17,9 @@ from jaxlogreg.solvers.points import Line, Point, finite_or_zero, inner
 from jaxlogreg.solvers.row_terms import Response, row_curvatures, row_residuals, total_loss
 from jaxlogreg.solvers.summary import summarize
 
+# In standard deviations.
+_FAR = 7
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -138,6 +141,12 @@ class Problem(Definition):
         shares = (scaling.scale[:-1] / scaling.scale.max()) ** 2
         squares = self.matrix.row_squares(shares.mean(1), scaling.center)
         return squares + self.inner_rows(self.weights, squares) / self.shape[0], point.after(1)
+
+    def has_far_rows(self, point: Point) -> Array:
+        """Whether some logit lies further out than normal data would put it. No pass."""
+        weights = self.weights[:, None]
+        squares = (point.logits - self.sum_rows(weights * point.logits)) ** 2 * (weights > 0)
+        return self.max_rows(squares) > _FAR**2 * self.inner_rows(weights, squares) / self.width
 
     def hessian(self, point: Point, ridge: float | None = None) -> tuple[Hessian, Point]:
         """The exact Hessian, factorised. Two passes, or 1 + K if the logits interact."""

@@ -8,6 +8,7 @@ from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
 import jaxlogreg as jl
+from jaxlogreg.fitting.narrowing import narrowed
 from jaxlogreg.fitting.sparse_features import read_sparse
 from jaxlogreg.matrices.dense import Dense
 from tests.reference import LINE_SEARCHED, Reference, violation
@@ -144,10 +145,8 @@ def test_columns_too_rare_to_beat_the_penalty_are_left_out_safely():
     )
     X, y, weights = sparse.hstack([rare, common]).tocsr(), labels(common), np.ones(2000)
     weights[rare.coords[0][0]] = 300  # Which makes its row's rare columns matter.
-    features, columns = read_sparse(X).without_idle_columns(
-        weights / weights.sum(), np.full(9030, 2e-3)
-    )
-    assert features.shape == (2000, len(columns)) == (2000, 512)
+    features, _ = narrowed(read_sparse(X), np.full(9030, 2e-3), weights / weights.sum(), False)
+    assert features.shape == (2000, 512)
     result = jl.fit(X, y, l1=2e-3, sample_weight=weights)
     gradient = (weights * (jl.predict_proba(result.params, X) - y)) @ X / weights.sum()
     assert abs(gradient).max() < 2.0001e-3
@@ -158,7 +157,7 @@ def test_columns_too_rare_to_beat_the_penalty_are_left_out_safely():
 def test_empty_columns_are_left_out_safely(family):
     X = sparse.random_array((100, 5000), density=8e-4, rng=0).tocsr()
     y, l2 = labels(X), np.linspace(1e-3, 1e-2, 5000)
-    assert read_sparse(X).without_idle_columns(None, None)[0].shape == (100, 512)
+    assert narrowed(read_sparse(X), None, None, False)[0].shape == (100, 512)
     params = jl.fit(X, y, l2=l2, family=family).params
     logits = X @ params.weights + params.bias
     residuals = (1 / (1 + np.exp(-logits)) if family == "binary" else logits) - y
