@@ -191,7 +191,7 @@ OURS = "jaxlogreg"
 _FITS = "ridge", "lasso"
 OUR_OTHERS = {
     f"{OURS} {name}": Contender(None, "jax", partial(_jaxlogreg, solver=name), most_columns=most)
-    for name, most in {"LBFGS": np.inf, "Newton": 1500}.items()
+    for name, most in {"LBFGS": np.inf, "NewtonCG": np.inf, "Newton": 1500}.items()
 }
 # The usually fast come first, since their times cut the others short.
 CONTENDERS = {

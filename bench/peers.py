@@ -20,7 +20,7 @@ import numpy as np
 from tqdm import tqdm
 
 from bench import report
-from bench.contenders import CONTENDERS, ENVIRONMENTS, OURS
+from bench.contenders import CONTENDERS, ENVIRONMENTS, OUR_OTHERS, OURS
 from bench.floors import floor_seconds
 from bench.objectives import Task
 from bench.worker import MARK
@@ -114,6 +114,8 @@ def race(name: str, task: Task, options: argparse.Namespace) -> dict[str, Any]:
                     "note": f"not installed: {error.stderr.strip().splitlines()[-1]}"
                 }
                 continue
+            if contender in OUR_OTHERS:  # Which matter only where they beat `Auto`.
+                cutoff = SLOWER * results[OURS].get("seconds", options.max_seconds)
             command = [
                 python,
                 "-m",

@@ -41,12 +41,7 @@ def summary(member):
 
 
 def public(module):
-    names = getattr(module, "__all__", None) or [
-        name
-        for name, value in vars(module).items()
-        if not name.startswith("_") and getattr(value, "__module__", "") == module.__name__
-    ]
-    found = {name: getattr(module, name) for name in sorted(names, key=str.lower)}
+    found = {name: getattr(module, name) for name in sorted(module.__all__, key=str.lower)}
     return {name: value for name, value in found.items() if callable(value)}
 
 

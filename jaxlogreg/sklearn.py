@@ -25,6 +25,8 @@ except ImportError as error:
         "The estimator needs scikit-learn. Run: pip install 'scikit-learn>=1.6'"
     ) from error
 
+__all__ = ["LogisticRegression"]
+
 # `fit` and the predictions find bad values without a pass of their own.
 _READING = {"accept_sparse": "csr", "dtype": [np.float64, np.float32], "ensure_all_finite": False}
 

@@ -50,7 +50,9 @@ def as_array(name: str, value: Any) -> Any:
         return np.asarray(value)
     except jax.errors.TracerArrayConversionError:
         return jnp.asarray(jax.tree.map(settled, value))
-    except (TypeError, ValueError) as error:
+    except TypeError as error:
+        raise ValueError(f"{name} cannot be read as an array: {error}") from error
+    except ValueError as error:
         raise ValueError(f"{name} is not a rectangular array: {error}") from error
 
 

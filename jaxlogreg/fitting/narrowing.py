@@ -40,7 +40,9 @@ class Narrowing(NamedTuple):
         return narrow
 
     def of_strengths(self, strengths: np.ndarray) -> np.ndarray:
-        return np.pad(strengths[self.sources], (0, self.width - len(self.sources)), constant_values=1)
+        return np.pad(
+            strengths[self.sources], (0, self.width - len(self.sources)), constant_values=1
+        )
 
     def widened(self, weights: np.ndarray) -> np.ndarray:
         return (weights[self.places].T * self.factors).T + 0.0  # Which turns -0 into 0.

@@ -206,7 +206,9 @@ class Dense(Matrix):
         def add(index: Array, sums: Sum) -> Sum:
             blocks = (self._block(abreast * index + k, size, row_weights) for k in range(abreast))
             part = combine.reduce(lax.optimization_barrier(reduce(combine, starmap(term, blocks))))
-            return sums.plus(part) if combine is jnp.add else Sum(combine(sums.total, part), sums.lost)
+            return (
+                sums.plus(part) if combine is jnp.add else Sum(combine(sums.total, part), sums.lost)
+            )
 
         zeros, turns = jnp.zeros(self.shape[1], self.dtype), -(-n // (size * abreast))
         return lax.fori_loop(0, turns, add, Sum.of(zeros, turns)).total

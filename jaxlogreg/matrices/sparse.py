@@ -265,7 +265,7 @@ class Sparse(Matrix):
 
 
 def _in_lanes(values: Array) -> Array:
-    """With columns of zeros up to a length that vectorises, which on CPU halves a scatter's time."""
+    """With zeros up to a width that vectorises, which on CPU halves a scatter's time."""
     count = values.shape[1]
     return values if count <= 2 else jnp.pad(values, ((0, 0), (0, -count % _LANES)))
 

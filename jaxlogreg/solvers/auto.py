@@ -44,6 +44,8 @@ class Auto(Solver):
             return ProximalNewton().init(problem, params)
         if costs.is_small(problem):
             return Newton().init(problem, params)
+        if _has_pilot(problem):
+            return _from_pilot(problem, params, may_move=False)
         return _lbfgs(problem).init(problem, params, choose_model(problem))
 
     def step(self, problem: Problem, state: State) -> State:
@@ -66,40 +68,48 @@ class Auto(Solver):
 
     def cold_init(self, problem: Problem, params: Params) -> State:
         """`init` for a caller who gave no start, so that a better one may take its place."""
-        model, rows = choose_model(problem), _pilot_rows(problem)
-        pays = rows >= 20 * problem.shape[0] and problem.l1 is None and not costs.is_small(problem)
-        if not (pays and isinstance(model, Sampled)):
-            return self.init(problem, params)
-        pilot, scaling = _pilot(problem, params, rows)
-        fitted = _fit_pilot(pilot, params)
-        point = problem.evaluate(fitted.params)
-        point = point.after(fitted.point.passes * rows / problem.own_rows)
-        preconditioner = replace(
-            Preconditioner.unbuilt(problem, point, scaling, model),
-            built=model.of_all_rows(pilot, fitted.point),
-            is_built=jnp.array(True),
-        )
-        state = LBFGS().state_at(point, preconditioner)
-        # This model cannot move a column that the pilot missed. Being stuck replaces it at once.
-        missed = (problem.facts.varies & ~pilot.facts.varies).any()
-        state = state._replace(decrease=jnp.where(missed, 0, state.decrease))
-        # With hundreds of rows per coefficient, the model gets a step's length right too.
-        precise = (
-            not model.per_logit and rows * problem.matrix.parts >= 200 * problem.hessian_shape[1]
-        )
-        return state._replace(is_sure=jnp.array(True)) if precise else state
+        if _has_pilot(problem):
+            return _from_pilot(problem, params, may_move=True)
+        return self.init(problem, params)
 
 
 def first_try(problem: Problem) -> LBFGS | None:
     """A solver with no model, if the mere room for one would cost more than an easy fit."""
-    is_roomy = model_size(problem) > max(2 * problem.matrix.cells, 2**20)
-    applies = problem.l1 is None and is_roomy and choose_model(problem) is not None
-    return _lbfgs(problem) if applies else None
+    is_large = model_size(problem) > max(2 * problem.matrix.cells, 2**20)
+    if problem.l1 is not None or not is_large or (model := choose_model(problem)) is None:
+        return None
+    return _lbfgs(problem) if model.cost(problem) > 100 * costs.gradient_step(problem) else None
 
 
 def _lbfgs(problem: Problem) -> LBFGS:
     # Sparse X may be little larger than the coefficients, and then each pair costs half a pass.
     return LBFGS(min(max(problem.matrix.cells // (8 * prod(problem.shape)), 4), LBFGS.memory))
+
+
+def _has_pilot(problem: Problem) -> bool:
+    is_tall = _pilot_rows(problem) >= 20 * problem.shape[0] and not costs.is_small(problem)
+    return is_tall and problem.l1 is None and isinstance(choose_model(problem), Sampled)
+
+
+def _from_pilot(problem: Problem, params: Params, may_move: bool) -> LBFGSState:
+    """With the Hessian of a few percent of the rows and, if it may move, at their optimum."""
+    model, rows = choose_model(problem), _pilot_rows(problem)
+    assert isinstance(model, Sampled)
+    pilot, scaling = _pilot(problem, params, rows)
+    fitted = _fit_pilot(pilot, params).point if may_move else pilot.evaluate(params)
+    point = problem.evaluate(fitted.coefficients).after(fitted.passes * rows / problem.own_rows)
+    preconditioner = replace(
+        Preconditioner.unbuilt(problem, point, scaling, model),
+        built=model.of_all_rows(pilot, fitted),
+        is_built=jnp.array(True),
+    )
+    state = LBFGS().state_at(point, preconditioner)
+    # This model cannot move a column that the pilot missed. Being stuck replaces it at once.
+    missed = (problem.facts.varies & ~pilot.facts.varies).any()
+    state = state._replace(decrease=jnp.where(missed, 0, state.decrease))
+    # With hundreds of rows per coefficient, the model gets a step's length right too.
+    precise = not model.per_logit and rows * problem.matrix.parts >= 200 * problem.hessian_shape[1]
+    return state._replace(is_sure=jnp.array(True)) if precise else state
 
 
 def _pilot_rows(problem: Problem) -> int:

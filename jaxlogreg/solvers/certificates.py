@@ -32,6 +32,11 @@ class Certificate(NamedTuple):
     has_optimum: Array
     """Whether F* is proved to be attained. If not, the data may be separated."""
 
+    def or_better(self, other: "Certificate") -> "Certificate":
+        return Certificate(
+            *(jnp.where(other.gap < self.gap, b, a) for a, b in zip(self, other, strict=True))
+        )
+
 
 def no_certificate(problem: Problem) -> Certificate:
     return Certificate(jnp.array(jnp.inf, problem.dtype), jnp.array(False))

@@ -6,6 +6,8 @@ from jax import Array
 from jaxlogreg.model.families import BUILT_IN
 from jaxlogreg.model.penalties import least_subgradient
 from jaxlogreg.solvers.certificates import Certificate, is_gentle
+from jaxlogreg.solvers.control import when
+from jaxlogreg.solvers.curvature import centered_gradient
 from jaxlogreg.solvers.local_model import Proposal
 from jaxlogreg.solvers.points import Line, Point, inner
 from jaxlogreg.solvers.problem import Problem
@@ -39,6 +41,33 @@ def step_certificate(line: Line, proposal: Proposal, end: Point, gradient: Array
     return Certificate(
         jnp.where(valid, gap, jnp.inf), ~problem.can_separate | proposal.is_full_rank
     )
+
+
+def dual_certificate(
+    line: Line, proposal: Proposal, end: Point, center: Array
+) -> tuple[Certificate, Point]:
+    """The bound from a step with a Gram matrix that is old, or of a sample.
+
+    If κᵢ is row i's weight in it, the whole step makes αᵢ = rᵢ + κᵢ·uᵢ stationary. The gap where
+    the step ends is then at most Σ (αᵢ - rᵢ)²/hᵢ, with r and h taken there. Features outside the
+    working set take a pass.
+    """
+    problem = line.problem
+    duals = problem.residuals(line.start.logits) + proposal.curvatures * line.logit_change
+    misfits = duals - problem.residuals(end.logits)
+    change = jnp.where(misfits == 0, 0, misfits / problem.curvatures(end))
+    outside = jnp.isnan(proposal.residual)
+
+    def complete(carry: tuple[Array, Point]) -> tuple[Array, Point]:
+        gradient = centered_gradient(end.gradient + problem.pull_back(misfits), center)
+        return jnp.where(outside, gradient, carry[0]), end.after(1)
+
+    short = problem.l2_times(end.coefficients - line.coefficients(jnp.ones((), problem.dtype)))
+    residual, end = when(outside.any(), complete, (proposal.residual + short, end))
+    gap = problem.inner_rows(misfits, change) + _tangent_bound(problem, end, residual)
+    gap += proposal.unexplained
+    valid = is_gentle(problem, end.logits, change) & (gap >= 0)
+    return Certificate(jnp.where(valid, gap, jnp.inf), valid), end
 
 
 def _tangent_bound(problem: Problem, point: Point, gradient: Array) -> Array:

@@ -31,6 +31,8 @@ from jaxlogreg.solvers.solver import Solver
 _MOVED = 0.05
 # A step does not know `tol`.
 _TYPICAL_GOAL = 1e-7
+# However dear a model is, a hard fit must get enough of them before its steps run out.
+_LONGEST_WAIT = 160
 
 
 class Pairs(NamedTuple):
@@ -261,4 +263,5 @@ def _new_model_pays(
     # If it is small, only a few rows with rare features can have changed.
     moved = state.built_at - state.point.value > _MOVED * unit
     wait = jnp.where(moved | (state.preconditioner.builds == 0), wait, 2 * price + 2)
+    wait = jnp.minimum(wait, _LONGEST_WAIT / (1 + state.preconditioner.builds))
     return (pace < 0.8 * model_pace) & (state.age >= jnp.maximum(wait, 1))

@@ -21,6 +21,9 @@ class Proposal(NamedTuple):
     """What the model's inexact solution may hide in the coefficients that have no penalty."""
     is_fresh: Array
     """Whether the model was the Hessian at this very point."""
+    curvatures: Array
+    """(n, K): if `is_plain`, the model was the Gram matrix with these weights on the rows."""
+    is_plain: Array
     is_full_rank: Array
     passes: Array
 
@@ -29,7 +32,7 @@ class Proposal(NamedTuple):
         """No step, on no columns."""
         zeros, no = jnp.zeros_like(point.gradient), jnp.array(False)
         still, zero = jnp.zeros_like(point.logits), zeros[0, 0]
-        return cls(zeros, still, zeros + jnp.nan, zeros[0], zero, no, no, zero)
+        return cls(zeros, still, zeros + jnp.nan, zeros[0], zero, no, still, no, no, zero)
 
 
 def flatten(matrix: Array) -> Array:

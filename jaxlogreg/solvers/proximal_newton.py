@@ -1,10 +1,8 @@
 """Proximal Newton with working sets."""
 
 from dataclasses import dataclass
-from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -12,7 +10,7 @@ from jaxlogreg.model.params import Params
 from jaxlogreg.solvers.certificates import Certificate, no_certificate
 from jaxlogreg.solvers.control import when
 from jaxlogreg.solvers.curvature import centered_gradient
-from jaxlogreg.solvers.l1_certificates import slope_certificate, step_certificate
+from jaxlogreg.solvers.l1_certificates import dual_certificate, slope_certificate, step_certificate
 from jaxlogreg.solvers.line_search import line_search
 from jaxlogreg.solvers.local_model import Proposal
 from jaxlogreg.solvers.points import Line, Point
@@ -23,7 +21,6 @@ from jaxlogreg.solvers.working_sets import GramRung, Request, ladder
 _LEAST_GROWTH = 16
 # The relative decrease below which a step may prove something.
 _NEAR = 1e-3
-_FINISHING = 3e-7
 _PATIENCE = 3
 
 
@@ -39,8 +36,8 @@ class ProximalNewtonState(NamedTuple):
     """The last one used, or -1 to choose and build afresh."""
     inside: Array
     """(d,): the last working set."""
-    finishing: Array
-    """Whether the last step gained next to nothing."""
+    decrease: Array
+    """The share of the objective that the last step gained."""
     best_gap: Array
     setbacks: Array
     """Steps near the optimum since the bound last halved."""
@@ -91,7 +88,7 @@ class ProximalNewton(Solver):
             kept=tuple(rung.empty(problem) for rung in rungs),
             rung=jnp.int32(-1),
             inside=jnp.zeros(d, bool),
-            finishing=no,
+            decrease=jnp.ones_like(point.value),
             best_gap=certificate.gap,
             setbacks=jnp.int32(0),
             was_misled=no,
@@ -106,7 +103,7 @@ class ProximalNewton(Solver):
         return state._replace(
             point=point,
             certificate=certificate,
-            finishing=jnp.array(False),
+            decrease=jnp.ones_like(point.value),
             was_misled=jnp.array(False),
             best_gap=certificate.gap,
             setbacks=jnp.int32(0),
@@ -128,18 +125,23 @@ class ProximalNewton(Solver):
         halved = certificate.gap < state.best_gap / 2
         setbacks = state.setbacks + jnp.where(certificate.gap < jnp.inf, 1, _PATIENCE)
         state = state._replace(
-            finishing=decrease <= _FINISHING * problem.gap_unit(point.value),
+            decrease=decrease / problem.gap_unit(point.value),
             best_gap=jnp.where(halved, certificate.gap, state.best_gap),
             setbacks=jnp.int32(jnp.where(halved | ~near, 0, setbacks)),
         )
         # Near the optimum only a sample that missed some curvature overshoots so far.
         state = _resurveyed(problem, state, point, misled=near & (trial.length < 0.2))
 
-        def tighten(old: Certificate) -> Certificate:
-            new = step_certificate(line, proposal, point, gradient)
-            return jax.tree.map(partial(jnp.where, new.gap < old.gap), new, old)
+        def by_step(old: Certificate) -> Certificate:
+            return old.or_better(step_certificate(line, proposal, point, gradient))
 
-        certificate = when(near & (trial.length == 1) & proposal.is_fresh, tighten, certificate)
+        def by_dual_point(carry: tuple[Certificate, Point]) -> tuple[Certificate, Point]:
+            new, end = dual_certificate(line, proposal, carry[1], state.center)
+            return carry[0].or_better(new), end
+
+        certificate = when(near & (trial.length == 1) & proposal.is_fresh, by_step, certificate)
+        if any(isinstance(rung, GramRung) and rung.is_kept(problem) for rung in ladder(problem)):
+            certificate, point = when(proposal.is_plain, by_dual_point, (certificate, point))
         # The logits are kept from step to step, so their rounding errors add up.
         afresh = state.wants_proof | (point.value < start.value / 4)
         point = when(afresh, lambda old: problem.evaluate(old.coefficients, old), point)
@@ -188,7 +190,7 @@ def _propose(problem: Problem, state: ProximalNewtonState) -> tuple[ProximalNewt
     shrunk = (smallest < state.rung - 1) | ((smallest < grams) & (state.rung >= grams))
     chosen = jnp.int32(jnp.where(outgrown | (state.rung < 0) | shrunk, smallest, state.rung))
     renew = outgrown | (chosen != state.rung) | state.wants_proof
-    request = Request(point, priority, renew, state.exact, state.finishing, state.importance)
+    request = Request(point, priority, renew, state.exact, state.decrease, state.importance)
 
     proposal, kept = Proposal.blank(point), list(state.kept)
     for k, rung in enumerate(rungs):

@@ -33,6 +33,8 @@ _LARGEST_GRAM = 1100
 _BUILD_OVERHEAD = 3
 # What a bound from the slope alone takes beyond a bound from the exact Hessian.
 _STEPS_TO_PROVE = 4
+# The decreases after which a step may end the fit, with a Gram matrix of all rows and of a sample.
+_FINISHING = 3e-7, 3e-9
 
 _minimize_in_memory = compiled(minimize)
 
@@ -47,8 +49,8 @@ class Request(NamedTuple):
     """Whether to choose the columns and build the model afresh."""
     exact: Array
     """Whether a sample of the rows will not do."""
-    finishing: Array
-    """Whether the last step gained so little that an exact model would end the fit."""
+    decrease: Array
+    """The share of the objective that the last step gained."""
     importance: Any
     """(n,): each row's squared length on scaled columns, if any rung samples."""
 
@@ -63,6 +65,11 @@ class KeptGram(NamedTuple):
     gradient: Array
     debt: Array
     """The steps that its errors are thought to have cost."""
+    as_built: Array
+    """The matrix before any update, and the rows' weights in it. Only that can prove a bound."""
+    curvatures: Array
+    was_plain: Array
+    """Whether the last step used it."""
 
 
 @dataclass(frozen=True)
@@ -75,41 +82,61 @@ class GramRung:
     def cost(self, problem: Problem, rows: int | None = None) -> float:
         return costs.factorization(rows or self.rows, 1, (self.size + 1) * problem.width)
 
+    def is_kept(self, problem: Problem) -> bool:
+        """Whether it is worth keeping from step to step."""
+        return self.cost(problem, problem.matrix.shape[0]) > costs.SMALL / 10
+
     def empty(self, problem: Problem) -> KeptGram:
         flat = jnp.zeros((self.size + 1) * problem.width, problem.dtype)
         columns, debt = jnp.arange(self.size, dtype=jnp.int32), flat[0] + jnp.inf
-        return KeptGram(columns, flat[: self.size], jnp.outer(flat, flat), flat, flat, debt)
+        matrix, rows = jnp.outer(flat, flat), (problem.matrix.shape[0], problem.width)
+        unused = jnp.zeros(rows, problem.dtype), jnp.array(False)
+        return KeptGram(columns, flat[: self.size], matrix, flat, flat, debt, matrix, *unused)
 
     def propose(
         self, problem: Problem, request: Request, kept: KeptGram, blank: Proposal
     ) -> tuple[KeptGram, Proposal]:
         point, n = request.point, problem.matrix.shape[0]
-        exact = request.exact | (self.rows == n)
-        if self.cost(problem, n) <= costs.SMALL / 10:
+        exact, plain = request.exact | (self.rows == n), jnp.array(False)
+        if not self.is_kept(problem):
             renew, kept = jnp.array(True), self._build(problem, request, kept)
         else:
             prices = [self.cost(problem, rows) / costs.gradient_step(problem) for rows in (n, None)]
+            # With independent logits an old matrix proves a bound. Else it takes an exact one.
+            is_independent = problem.hessian_shape[0] == problem.width
+            plain = is_independent & ~problem.can_separate
+            plain &= request.decrease <= jnp.where(exact, *_FINISHING)
             kept = _updated(problem, point, kept)
+            kept = kept._replace(debt=kept.debt + (plain & kept.was_plain), was_plain=plain)
             renew = request.renew | (
                 kept.debt >= _BUILD_OVERHEAD * jnp.where(exact, prices[0], prices[1])
             )
             if prices[0] <= _STEPS_TO_PROVE:
-                renew, exact = renew | request.finishing, exact | request.finishing
+                finishing = request.decrease <= _FINISHING[0]
+                finishing &= problem.can_separate | (not is_independent)
+                renew, exact = renew | finishing, exact | finishing
             request = request._replace(exact=exact)
             kept = when(renew, partial(self._build, problem, request), kept)
         local = Local(problem, point, kept.columns, kept.center)
         kept = kept._replace(coefficients=local.coefficients(), gradient=local.loss_gradient())
-        model = local.model(jnp.diagonal(kept.matrix))
+        matrix = jnp.where(plain, kept.as_built, kept.matrix)
+        model = local.model(jnp.diagonal(matrix))
         identity = jnp.eye(len(model.start), dtype=bool)
-        curvature = GramCurvature(jnp.where(identity, model.diagonal[None], kept.matrix))
+        curvature = GramCurvature(jnp.where(identity, model.diagonal[None], matrix))
         # A stale model is not worth solving exactly.
         misfit = model.misfit(model.first())
-        share = jnp.where(renew & exact, jnp.minimum(misfit / local.unit, 1e-4), 1e-4)
+        share = jnp.where(plain | (renew & exact), jnp.minimum(misfit / local.unit, 1e-4), 1e-4)
         goal = jnp.maximum(share * misfit, local.rounding_misfit)
         solution = _minimize_in_memory(model, curvature, goal, renew & problem.can_separate)
         passes = renew * jnp.where(exact, 1, self.rows / n) * self.size / problem.matrix.shape[1]
         proposal = local.proposal(model, solution, blank, problem.eps, passes)
-        return kept, proposal._replace(is_fresh=proposal.is_fresh & renew & exact)
+        # Where the model has raised a curvature, it is no Gram matrix any more.
+        raised = model.diagonal > jnp.diagonal(matrix) + local.strength(problem.l2)
+        return kept, proposal._replace(
+            is_fresh=proposal.is_fresh & renew & exact,
+            curvatures=kept.curvatures,
+            is_plain=proposal.is_fresh & plain & ~(raised & (solution.step != 0)).any(),
+        )
 
     def _build(self, problem: Problem, request: Request, kept: KeptGram) -> KeptGram:
         point, (n, d) = request.point, problem.matrix.shape
@@ -118,18 +145,22 @@ class GramRung:
             columns = when(request.renew, lambda _: _top(request.priority, self.size), columns)
         if self.rows == n:
             blocks, center = problem.part(None, problem.weights, columns).hessian_blocks(point)
+            curvatures = problem.curvatures(point)
         else:
-            blocks, center = self._by_blocks(problem, request, columns)
+            blocks, center, curvatures = self._by_blocks(problem, request, columns)
         if len(blocks) > 1:
             blocks = jnp.eye(len(blocks), dtype=blocks.dtype)[:, None, :, None] * blocks[:, :, None]
         matrix = blocks.reshape(kept.matrix.shape)
-        debt = jnp.zeros_like(kept.debt)
-        return kept._replace(columns=columns, center=center, matrix=matrix, debt=debt)
+        kept = kept._replace(as_built=matrix, curvatures=curvatures, debt=jnp.zeros_like(kept.debt))
+        return kept._replace(columns=columns, center=center, matrix=matrix)
 
-    def _by_blocks(self, problem: Problem, request: Request, columns: Array) -> tuple[Array, Array]:
+    def _by_blocks(
+        self, problem: Problem, request: Request, columns: Array
+    ) -> tuple[Array, Array, Array]:
         """From one block of sampled rows, or from as many blocks as hold them all."""
         point, n = request.point, problem.matrix.shape[0]
-        importance = problem.curvatures(point).sum(1) * request.importance
+        curvatures = problem.curvatures(point)
+        importance = curvatures.sum(1) * request.importance
         # A quarter of the draws ignore it, which bounds how much any row can be scaled up.
         importance += problem.weights * importance.sum() / 3
         drawn, counts = importance_sample(importance, self.rows)
@@ -149,15 +180,16 @@ class GramRung:
 
         center = when(
             request.exact,
-            lambda _: problem.center(problem.curvatures(point))[columns],
+            lambda _: problem.center(curvatures)[columns],
             jnp.zeros(self.size, problem.dtype),
         )
         count = problem.hessian_shape[0]
         size = (self.size + 1) * problem.width // count
         zeros = jnp.zeros((count, size, size), problem.dtype)
-        return lax.fori_loop(
-            0, jnp.where(request.exact, -(-n // self.rows), 1), add, (zeros, center)
-        )
+        turns = jnp.where(request.exact, -(-n // self.rows), 1)
+        factors = jnp.where(request.exact, 1, jnp.zeros(n, problem.dtype).at[drawn].add(counts))
+        blocks, center = lax.fori_loop(0, turns, add, (zeros, center))
+        return blocks, center, factors[:, None] * curvatures
 
 
 def _updated(problem: Problem, point: Point, kept: KeptGram) -> KeptGram:

@@ -164,6 +164,22 @@ def test_empty_columns_are_left_out_safely(family):
     assert_allclose(residuals @ X / 100, -l2 * params.weights, atol=1e-6)
 
 
+@pytest.mark.parametrize("count", [2, pytest.param(3, marks=pytest.mark.slow)])
+def test_columns_of_one_row_merge_and_change_nothing(count):
+    X = sparse.random_array((120, 4000), density=5e-3, rng=0, data_sampler=RNG.standard_normal)
+    X, y, weights = X.tocsr(), labels(X, count), RNG.integers(0, 3, 120)
+    X.data[:3], before = [0, 1e-200, 30], X.indices.copy()
+    features, _ = narrowed(read_sparse(X), None, None, True)
+    assert features.shape == (120, 640)
+    assert_allclose(
+        (features.source @ features.source.T).toarray(), (X @ X.T).toarray(), atol=1e-12
+    )
+    result = jl.fit(X, y, l2=1e-3, sample_weight=weights)
+    reference = Reference(X.toarray(), y, result.params.family, 1e-3, weights)
+    assert_allclose(reference.gradient(reference.pack(result.params)), 0, atol=1e-6)
+    assert_array_equal(X.indices, before)
+
+
 def test_under_jit_and_grad_in_float32():
     X = sparse.random_array((300, 20), density=0.1, rng=0)
     y, packed = labels(X), jl.sparse(X)

@@ -4,9 +4,11 @@ import jax
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 from sklearn.datasets import load_digits
 
 import jaxlogreg as jl
+from jaxlogreg.solvers.auto import first_try
 from tests.reference import TOL, Reference, make_data
 
 pytestmark = pytest.mark.slow
@@ -105,3 +107,36 @@ def test_no_copy_of_x(solver, classes):
     fit = jax.jit(lambda X, y: jl.fit(X, y, num_classes=classes, solver=solver, standardize=True))
     temporaries = fit.lower(X, y).compile().memory_analysis().temp_size_in_bytes
     assert temporaries < 0.5 * 4 * X.size
+
+
+@pytest.mark.slow
+def test_far_rows_do_not_keep_their_columns_slow():
+    rng, X = np.random.default_rng(0), sparse.random_array((3000, 3000), density=0.01, rng=0)
+    X.data = abs(rng.standard_t(2, X.nnz))
+    y = X @ rng.normal(size=3000) / 10 > rng.logistic(size=3000)
+    result, reference = jl.fit(X, y, l2=0.1), Reference(X.toarray(), y, l2=0.1)
+    assert abs(reference.gradient(reference.pack(result.params))).max() < 1e-5
+    assert result.steps <= 12  # The first scales alone take 15.
+
+
+@pytest.mark.slow
+def test_a_wide_fit_that_plain_steps_cannot_finish_starts_again_with_a_model():
+    rng, X = np.random.default_rng(0), sparse.random_array((1200, 1500), density=0.02, rng=0)
+    X, y = X.multiply(10 ** rng.uniform(-3, 3, (1200, 1))), rng.random(1200) < 0.5
+    assert first_try(jl.make_problem(X, y, l2=1e-7)) is not None
+    result = jl.fit(X, y, l2=1e-7)
+    assert result.steps > 128
+    assert result.converged
+    assert len(result.history.objective) == result.steps + 1
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("stretch", "most_passes"), [(1, 12), (1e4, 80)])
+def test_a_tall_fit_from_a_start_of_the_callers_has_a_model_at_once(stretch, most_passes):
+    X, y = make_data(200_000, 20, correlation=0.9)
+    weights, start = np.random.default_rng(0).poisson(1, len(y)), jl.fit(X, y).params
+    start = jl.Params(start.weights * stretch, start.bias)
+    result = jl.fit(X, y, sample_weight=weights, init=start)
+    assert Reference(X, y, weight=weights).gap(result.params) < 1e-9
+    assert result.passes < most_passes
+    assert result.history.objective[0] == pytest.approx(jl.loss(start, X, y, sample_weight=weights))

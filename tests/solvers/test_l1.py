@@ -76,6 +76,20 @@ def test_the_reported_gap_is_a_bound_before_convergence(steps):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("shape", "l1"), [((30_000, 60), 1e-3), ((12_000, 100), 1e-2)])
+def test_a_gram_matrix_of_a_sample_proves_a_true_bound(shape, l1):
+    X, y = make_data(*shape, correlation=0.9)
+    X[:, 0], l2 = np.arange(len(X)) < 5, 1e-4
+    assert ladder(jl.make_problem(X, y, l1=l1))[0].rows < len(X) / 3
+    best = jl.fit(X, y, l1, l2, tol=0, max_steps=30)
+    assert violation(Reference(X, y, l2=l2), l1, best.params) < 1e-7
+    fits = [jl.fit(X, y, l1, l2, tol=0, max_steps=steps) for steps in range(1, 15)]
+    assert all(1 - best.objective / fit.objective <= fit.gap + 1e-14 for fit in fits)
+    # The bound from the slope alone falls only as the root of the true gap.
+    assert all(fit.gap < 1e-10 for fit in fits if fit.objective < best.objective * (1 + 1e-14))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("shape", "family", "l1", "dtype"),
     [
