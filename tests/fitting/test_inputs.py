@@ -39,7 +39,7 @@ BAD_ARGUMENTS = [
     ({"X": FRAME.set_axis(["a", "a", "c"], axis=1)}, "'a' 2 times"),
     ({"X": X.astype(str)}, "not text"),
     ({"X": X * 1j}, "real numbers"),
-    ({"X": jax.random.key(0)}, "X is not .* PRNGKey"),
+    ({"X": jax.random.key(0)}, "X cannot be read as an array.* PRNGKey"),
     ({"X": X[:, 0]}, r"reshape\(-1, 1\)"),
     ({"X": [[1, 2], [3]]}, "not a rectangular array"),
     ({"X": X[:0], "y": Y[:0]}, "X has no rows"),

@@ -147,7 +147,7 @@ def test_columns_too_rare_to_beat_the_penalty_are_left_out_safely():
     weights[rare.coords[0][0]] = 300  # Which makes its row's rare columns matter.
     features, _ = narrowed(read_sparse(X), np.full(9030, 2e-3), weights / weights.sum(), False)
     assert features.shape == (2000, 512)
-    result = jl.fit(X, y, l1=2e-3, sample_weight=weights)
+    result = jl.fit(X, y, l1=2e-3, sample_weight=weights, tol=1e-13)
     gradient = (weights * (jl.predict_proba(result.params, X) - y)) @ X / weights.sum()
     assert abs(gradient).max() < 2.0001e-3
     assert min(result.selected) < 9000 <= max(result.selected)
