@@ -43,7 +43,8 @@ def _run(
 ) -> tuple[Outcome, Log | None]:
     run = None
     if _is_brief(driver) and not (progress or keeper):
-        plain = first_try(driver.problem) if isinstance(driver.solver, Auto) else None
+        may_try = isinstance(driver.solver, Auto) and driver.rule.tol > 0
+        plain = first_try(driver.problem) if may_try else None
         sprinter = replace(driver, boxed_solver=Driver.box(plain)) if plain else driver
         outcome, log, run = _sprint(sprinter, init)
         outcome, log = jax.tree.map(np.asarray, (outcome, log))

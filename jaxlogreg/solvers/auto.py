@@ -9,7 +9,7 @@ from jax import lax
 from jaxlogreg.model.params import Params
 from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.certificates import no_certificate
-from jaxlogreg.solvers.control import compiled
+from jaxlogreg.solvers.control import compiled, on_host
 from jaxlogreg.solvers.curvature import Scaling
 from jaxlogreg.solvers.hessian_models import Sampled, choose_model, model_size
 from jaxlogreg.solvers.lbfgs import LBFGS, LBFGSState
@@ -78,7 +78,9 @@ def first_try(problem: Problem) -> LBFGS | None:
     is_large = model_size(problem) > max(2 * problem.matrix.cells, 2**20)
     if problem.l1 is not None or not is_large or (model := choose_model(problem)) is None:
         return None
-    return _lbfgs(problem) if model.cost(problem) > 100 * costs.gradient_step(problem) else None
+    # Without a ridge, the proof of convergence would need a model in any case.
+    is_dear = model.cost(problem) > 100 * costs.gradient_step(problem)
+    return _lbfgs(problem) if is_dear and on_host(problem.l2).all() else None
 
 
 def _lbfgs(problem: Problem) -> LBFGS:
