@@ -26,8 +26,6 @@ RING = 128
 # Each stretch touches fresh memory, which on CPU can cost as much as a step.
 _STRETCH_SECONDS = 0.8
 _FIRST_STRETCH_WORK = 1e10
-# A whole ring of such steps takes about a second.
-_BRIEF_STEP = 3e8
 
 
 def run_from_host(
@@ -91,7 +89,7 @@ def _is_brief(driver: Driver) -> bool:
     if problem.matrix.on_host or isinstance(problem.matrix, Sharded):
         return False
     if isinstance(solver, Auto):
-        return costs.gradient_step(problem) <= _BRIEF_STEP
+        return costs.gradient_step(problem) <= costs.BRIEF_STEP
     return isinstance(solver, Newton | ProximalNewton) and costs.is_small(problem)
 
 

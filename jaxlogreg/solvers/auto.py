@@ -11,7 +11,7 @@ from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.certificates import no_certificate
 from jaxlogreg.solvers.control import compiled, on_host
 from jaxlogreg.solvers.curvature import Scaling
-from jaxlogreg.solvers.hessian_models import Sampled, choose_model, model_size
+from jaxlogreg.solvers.hessian_models import MODEST_SIZE, Sampled, choose_model, model_size
 from jaxlogreg.solvers.lbfgs import LBFGS, LBFGSState
 from jaxlogreg.solvers.newton import Newton, NewtonState
 from jaxlogreg.solvers.points import Point
@@ -78,8 +78,9 @@ def first_try(problem: Problem) -> LBFGS | None:
     is_large = model_size(problem) > max(2 * problem.matrix.cells, 2**20)
     if problem.l1 is not None or not is_large or (model := choose_model(problem)) is None:
         return None
+    price = costs.in_steps(problem, model.cost(problem))
+    is_dear = price > 200 or model_size(problem) > MODEST_SIZE
     # Without a ridge, the proof of convergence would need a model in any case.
-    is_dear = model.cost(problem) > 100 * costs.gradient_step(problem)
     return _lbfgs(problem) if is_dear and on_host(problem.l2).all() else None
 
 

@@ -13,6 +13,9 @@ _LOGIT = 900
 SMALL = 2e7
 """Work that takes well under a millisecond, where fewer and simpler steps win."""
 
+BRIEF_STEP = 3e8
+"""A hundred such steps take about a second."""
+
 
 def row_work(problem: Problem) -> float:
     """A line search, or other work on every logit."""
@@ -23,6 +26,11 @@ def gradient_step(problem: Problem) -> float:
     """Two passes and a line search."""
     cells = problem.matrix.cells + problem.matrix.shape[0]
     return 2 * cells * (_READ + problem.width) + row_work(problem)
+
+
+def in_steps(problem: Problem, work: float) -> float:
+    """Matrix products as a number of gradient steps, which beside them run faster than reckoned."""
+    return work / gradient_step(problem) * (1 + 2 / problem.width)
 
 
 def hessian_row(blocks: int, size: int) -> float:

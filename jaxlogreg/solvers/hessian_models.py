@@ -18,6 +18,7 @@ from jaxlogreg.solvers.sampling import importance_sample
 # Even an exact model goes stale as the curvature moves.
 _BEST_RATE = 0.02
 _CLEAR_OF_ROUNDING = 10
+MODEST_SIZE = 2**23
 
 
 def _blockwise_rate(problem: Problem) -> float:
@@ -35,11 +36,13 @@ def choose_model(problem: Problem) -> HessianModel | None:
     """The best model that takes little more memory than X itself, if any does."""
     matrix, (size, width) = problem.matrix, problem.shape
     (n, d), cells = matrix.shape, matrix.cells
-    if model_size(problem) > max(2 * cells, 2**23):
+    # A brief fit tries without it first, and so pays for a larger one only if it is hard.
+    is_brief = cells >= n * d and costs.gradient_step(problem) <= costs.BRIEF_STEP
+    if model_size(problem) > max(2 * cells, 4 * MODEST_SIZE if is_brief else MODEST_SIZE):
         return None
     if problem.is_wide:  # Its survey reads all of X as one dense matrix.
         is_whole = matrix.parts == 1 and not matrix.on_host
-        return RowSpace() if is_whole and n * d <= max(cells, 2**23) else None
+        return RowSpace() if is_whole and n * d <= max(cells, MODEST_SIZE) else None
     whole = costs.hessian(problem, rows=8 * size * width) < costs.gradient_step(problem)
     return Sampled(per_logit=width > 1 and (problem.family.independent or not whole))
 

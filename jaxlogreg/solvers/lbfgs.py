@@ -29,8 +29,8 @@ from jaxlogreg.solvers.solver import Solver
 
 # The share of the objective that must have gone for the curvature to count as changed.
 _MOVED = 0.05
-# A step does not know `tol`.
-_TYPICAL_GOAL = 1e-7
+# By the bytes of a number, since a step does not know `tol`.
+_TYPICAL_GOAL = {4: 1e-5, 8: 1e-7}
 # However dear a model is, a hard fit must get enough of them before its steps run out.
 _LONGEST_WAIT = 160
 
@@ -153,7 +153,7 @@ class LBFGS(Solver):
         )
 
     def step(self, problem: Problem, state: LBFGSState) -> LBFGSState:
-        state = _past_far_rows(problem, state)
+        state = _rescale_if_due(problem, state)
 
         def precondition(vector: Array) -> Array:
             return state.gain * state.preconditioner.solve(problem, vector)
@@ -204,16 +204,21 @@ def _descend(
     return when(~accepted, search, (point, jnp.ones_like(start.value)))
 
 
-def _past_far_rows(problem: Problem, state: LBFGSState) -> LBFGSState:
+def _rescale_if_due(problem: Problem, state: LBFGSState) -> LBFGSState:
     """A far row sets its columns' first scales, and then loses its curvature in a few steps."""
     old, model = state.preconditioner, state.preconditioner.model
-    is_cheap = model is not None and model.cost(problem) < 3 * costs.gradient_step(problem)
+    is_cheap = model is not None and costs.in_steps(problem, model.cost(problem)) < 5
     if is_cheap or not problem.rescale:
         return state
 
-    is_time = ((state.age == 2) | (state.age == 6)) & (old.builds == 0) & ~old.is_built
-    due = when(is_time, lambda _: problem.has_far_rows(state.point), is_time)
-    scaling, point = when(due, lambda carry: rescaled(problem, *carry), (old.scaling, state.point))
+    is_first = (old.builds == 0) & ~old.is_built
+    is_early = is_first & ((state.age == 2) | (state.age == 6))
+    due = when(is_early, lambda _: problem.has_far_rows(state.point), is_early)
+    if model is not None:  # Whose refresh may be long in coming.
+        due |= is_first & (state.age % RESCALE_EVERY == 0) & (state.age > 0)
+    scaling, point = when(
+        due, lambda carry: rescaled(problem, *carry, is_early), (old.scaling, state.point)
+    )
     return state._replace(point=point, preconditioner=replace(old, scaling=scaling))
 
 
@@ -252,10 +257,12 @@ def _new_model_pays(
     problem: Problem, model: HessianModel, state: LBFGSState, coming: Array
 ) -> Array:
     """Whether to build, judged by the steps that it costs and the pace that it would gain."""
-    price = model.cost(problem) / costs.gradient_step(problem)
+    price = costs.in_steps(problem, model.cost(problem))
     pace, model_pace = jnp.maximum(state.pace, 1e-3), -log(model.rate(problem))
     unit = problem.gap_unit(state.point.value)
-    saving = jnp.log(coming / pace / (_TYPICAL_GOAL * unit)) * (1 / pace - 1 / model_pace)
+    saving = jnp.log(coming / pace / (_TYPICAL_GOAL[problem.dtype.itemsize] * unit)) * (
+        1 / pace - 1 / model_pace
+    )
     # The pace is only a guess. So build early if the saving is clear, and else once the slow
     # steps have cost as much as a build, which at worst doubles the time.
     wait = jnp.where(saving > 3 * price, price / 4, price)

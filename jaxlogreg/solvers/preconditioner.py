@@ -1,6 +1,7 @@
 """The stand-in for the Hessian in L-BFGS and conjugate gradients. It never changes the answer."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Protocol
 
 import jax
@@ -33,9 +34,12 @@ def first_scaling(problem: Problem, point: Point) -> tuple[Scaling, Point]:
     return _softened(problem, scaling) if problem.rescale and problem.is_wide else scaling, point
 
 
-def rescaled(problem: Problem, old: Scaling, point: Point) -> tuple[Scaling, Point]:
-    """The first scales taken anew. A limit on their growth stands in for damping."""
-    (center, scale), point = first_scaling(problem, point)
+def rescaled(
+    problem: Problem, old: Scaling, point: Point, is_early: Array
+) -> tuple[Scaling, Point]:
+    """The scales taken anew. A limit on their growth stands in for damping."""
+    new, point = problem.scaling(point)
+    center, scale = when(problem.is_wide and is_early, partial(_softened, problem), new)
     limit = _MOST_GROWTH * old.scale
     return Scaling(center, jnp.where(scale > 0, jnp.minimum(scale, limit), limit)), point
 

@@ -140,3 +140,15 @@ def test_a_tall_fit_from_a_start_of_the_callers_has_a_model_at_once(stretch, mos
     assert Reference(X, y, weight=weights).gap(result.params) < 1e-9
     assert result.passes < most_passes
     assert result.history.objective[0] == pytest.approx(jl.loss(start, X, y, sample_weight=weights))
+
+
+@pytest.mark.slow
+def test_an_easy_wide_fit_builds_no_model():
+    X, y = make_data(500, 1900, correlation=0)
+    auto, plain = (
+        jl.fit(X.astype(np.float32), y, l2=2e-3, solver=solver)
+        for solver in (jl.Auto(), jl.LBFGS())
+    )
+    assert auto.converged
+    assert auto.steps == plain.steps
+    assert auto.passes <= plain.passes
