@@ -37,7 +37,7 @@ class Features:
 
     @property
     def row_cells(self) -> int:
-        """The numbers that a row of padding takes."""
+        """What a row of padding adds to each pass."""
         return self.shape[1]
 
     @property

@@ -47,9 +47,8 @@ def to_device(array: Any, dtype: Any, length: int, padding: float | None = None)
 def row_length(features: Features, *per_row: Any) -> int:
     """Only host rows are padded. Under a trace that would save no compilation."""
     n = features.shape[0]
-    return (
-        padded_length(n, features.row_cells) if features.is_padded and not is_traced(per_row) else n
-    )
+    may_pad = features.is_padded and not is_traced(per_row)
+    return padded_length(n, features.row_cells) if may_pad else n
 
 
 def gather_rows(

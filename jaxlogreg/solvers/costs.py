@@ -29,7 +29,10 @@ def gradient_step(problem: Problem) -> float:
 
 
 def in_steps(problem: Problem, work: float) -> float:
-    """Matrix products as a number of gradient steps, which beside them run faster than reckoned."""
+    """Work on large matrix products, as a number of gradient steps.
+
+    The factor is measured: beside such products, passes with few logits beat their estimate.
+    """
     return work / gradient_step(problem) * (1 + 2 / problem.width)
 
 

@@ -18,7 +18,9 @@ from jaxlogreg.solvers.sampling import importance_sample
 # Even an exact model goes stale as the curvature moves.
 _BEST_RATE = 0.02
 _CLEAR_OF_ROUNDING = 10
+
 MODEST_SIZE = 2**23
+"""The numbers that a model may hold however small X is."""
 
 
 def _blockwise_rate(problem: Problem) -> float:

@@ -205,7 +205,10 @@ def _descend(
 
 
 def _rescale_if_due(problem: Problem, state: LBFGSState) -> LBFGSState:
-    """A far row sets its columns' first scales, and then loses its curvature in a few steps."""
+    """New column scales before the first refresh.
+
+    A far row sets its columns' first scales, and then loses its curvature within a few steps.
+    """
     old, model = state.preconditioner, state.preconditioner.model
     is_cheap = model is not None and costs.in_steps(problem, model.cost(problem)) < 5
     if is_cheap or not problem.rescale:
@@ -260,9 +263,8 @@ def _new_model_pays(
     price = costs.in_steps(problem, model.cost(problem))
     pace, model_pace = jnp.maximum(state.pace, 1e-3), -log(model.rate(problem))
     unit = problem.gap_unit(state.point.value)
-    saving = jnp.log(coming / pace / (_TYPICAL_GOAL[problem.dtype.itemsize] * unit)) * (
-        1 / pace - 1 / model_pace
-    )
+    goal = _TYPICAL_GOAL[problem.dtype.itemsize] * unit
+    saving = jnp.log(coming / pace / goal) * (1 / pace - 1 / model_pace)
     # The pace is only a guess. So build early if the saving is clear, and else once the slow
     # steps have cost as much as a build, which at worst doubles the time.
     wait = jnp.where(saving > 3 * price, price / 4, price)

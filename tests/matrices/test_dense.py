@@ -46,6 +46,7 @@ def test_constant_columns_ignore_unmarked_rows(n):
 @given(st.integers(64, 10**9))
 def test_padding_is_modest(n):
     assert n <= padded_length(n) <= n * (1.25 if n < 8192 else 1.032)
+    assert n <= padded_length(n, 2000) <= n * (1.25 if n <= 1024 else 1.063)
 
 
 @pytest.mark.parametrize("n", [3, 700_001])
