@@ -29,11 +29,13 @@ def gradient_step(problem: Problem) -> float:
 
 
 def in_steps(problem: Problem, work: float) -> float:
-    """Work on large matrix products, as a number of gradient steps.
+    """The work of a model, as a number of gradient steps.
 
-    The factor is measured: beside such products, passes with few logits beat their estimate.
+    A dear one is mostly large matrix products, beside which passes with few logits beat their
+    estimate by this measured factor. A cheap one is mostly work on the rows.
     """
-    return work / gradient_step(problem) * (1 + 2 / problem.width)
+    steps = work / gradient_step(problem)
+    return steps if steps < 1.6 else steps * (1 + 2 / problem.width)
 
 
 def hessian_row(blocks: int, size: int) -> float:
