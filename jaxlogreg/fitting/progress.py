@@ -27,6 +27,9 @@ RING = 128
 _STRETCH_SECONDS = 0.8
 _FIRST_STRETCH_WORK = 1e10
 
+# In place, since the state holds a few numbers for every row.
+_advance = jax.jit(Driver.advance, donate_argnums=1)
+
 
 def run_from_host(
     driver: Driver, init: Any, progress: bool | None, keeper: Keeper | None
@@ -75,7 +78,7 @@ def _run(
                 run = driver.examine(run)
             elif status == RUNNING:
                 began = perf_counter()
-                run = driver.advance(run, np.int32(step + np.clip(stretch, 1, limit)))
+                run = _advance(driver, run, np.int32(step + np.clip(stretch, 1, limit)))
                 if jax.process_count() == 1:  # Else all must pause at the same step.
                     stretch = seconds * (int(run.step) - step) / (perf_counter() - began)
             else:

@@ -15,6 +15,7 @@ _BLOCK_BYTES = 2**23
 _SHARED_BYTES = 2**22
 # `jit` takes smaller NumPy arrays faster than `device_put` does.
 _SMALL_BYTES = 2**17
+_STRIP_COLUMNS = 256
 
 
 def padded_length(n: int, width: int = 1) -> int:
@@ -44,7 +45,7 @@ def upload(
 
     def fill(start: int) -> None:
         rows = slice(start, min(start + block_rows, n))
-        copy[rows] = read(rows)
+        _assign(copy[rows], np.asarray(read(rows)))
 
     if n <= block_rows:
         fill(0)
@@ -53,6 +54,16 @@ def upload(
             list(pool.map(fill, range(0, n, block_rows)))
     copy[n:] = copy[:1] if padding is None else padding
     return copy if small else jax.device_put(copy)
+
+
+def _assign(target: np.ndarray, source: np.ndarray) -> None:
+    """Wide rows in Fortran order go in strips, which the cache can hold while they are turned."""
+    is_turned = source.ndim == 2 and source.strides[0] < source.strides[1]
+    if not is_turned or source.shape[1] < 4 * _STRIP_COLUMNS:
+        target[...] = source
+        return
+    for start in range(0, source.shape[1], _STRIP_COLUMNS):
+        target[:, start : start + _STRIP_COLUMNS] = source[:, start : start + _STRIP_COLUMNS]
 
 
 def release_uploads(size: int) -> None:

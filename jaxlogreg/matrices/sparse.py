@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlogreg.matrices.dense import Dense, block_at
+from jaxlogreg.matrices.blocks import block_at
+from jaxlogreg.matrices.dense import Dense
 from jaxlogreg.matrices.host import aligned_empty, padded_length
 from jaxlogreg.matrices.matrix import Matrix
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.linalg import solve_triangular
 
-from jaxlogreg.matrices.dense import block_at
+from jaxlogreg.matrices.blocks import block_at
 from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.matrices.products import exact_einsum
 from jaxlogreg.solvers.curvature import Hessian

@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxlogreg.matrices.dense import block_at
+from jaxlogreg.matrices.blocks import block_at
 from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.matrices.products import exact_einsum
 from jaxlogreg.solvers import costs
