@@ -206,25 +206,28 @@ class _Plan:
         driver, params, strengths = self._prepare(jax.device_put(driver), values)
         problem, size, start = driver.problem, len(strengths.l1), 0
         screen = Screen.at(problem, params) if Screen.suits(problem) else None
-        place, pieces = None, []
+        place, whole = None, Outcome.stack(problem, size, np)
         with Bar(size, progress, "fit") as bar:
             while start < size:
                 count = min(_STRETCH, size - start)
                 part = Strengths(
                     *(np.resize(v[start : start + count], _STRETCH) for v in strengths)
                 )
+                rows: Any = slice(None)
                 if screen is not None and screen.pays(problem):
-                    screen, outcomes = screen.advance(driver, part, count)
+                    screen, outcomes, rows = screen.advance(driver, part, count)
                     params = from_coefficients(screen.coefficients)
                 else:
                     place = place or set_out(driver, params, Strengths(part.l1[0], part.l2[0]))
                     place, stacks = follow(driver, place, part, np.int32(count))
                     outcomes = Outcome(*(np.asarray(stack)[:count] for stack in stacks))
-                pieces.append(outcomes)
-                start += len(outcomes.counts)
-                if len(outcomes.counts):
+                if outcomes is not None:
+                    fits = slice(start, start := start + len(outcomes.counts))
+                    whole.coefficients[fits, rows], whole.measures[fits], whole.counts[fits] = (
+                        outcomes
+                    )
                     bar.show(start, outcomes.measures[-1, 0])
-        return strengths, Outcome(*map(np.concatenate, zip(*pieces, strict=True)))
+        return strengths, whole
 
     def _prepare(self, driver: Driver, values: Strengths) -> tuple[Driver, Params, Strengths]:
         problem = driver.problem.summarized()

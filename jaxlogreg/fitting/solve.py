@@ -53,9 +53,11 @@ def solve(
     """
     if monitor is not None and not history:
         raise ValueError("monitor is recorded in the history, so it needs history=True.")
+    traced = is_traced_call(problem, solver, tol, init)
+    if max_steps is None and not traced and (tol is None or read_tol(tol, problem.dtype) > 0):
+        max_steps = getattr(solver, "untraced_max_steps", None)
     max_steps = read_max_steps(solver, max_steps)
     require_suitable(solver, problem)
-    traced = is_traced_call(problem, solver, tol, init)
 
     def run() -> Result:
         rule = Rule(read_tol(tol, problem.dtype), np.int32(max_steps))  # type: ignore[arg-type]

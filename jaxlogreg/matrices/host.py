@@ -20,7 +20,7 @@ _STRIP_COLUMNS = 256
 
 def padded_length(n: int, width: int = 1) -> int:
     """n rounded up, so that similar sizes share a compilation: by 25% at most, or 3% if large."""
-    bits = 6 if n >= 8192 else 5 if n > 1024 and n * width >= 2**20 else 3
+    bits = 6 if n >= 8192 else 5 if n > 1024 and n * width >= 2**18 else 3
     unit = max(16, 1 << max(n.bit_length() - bits, 0))
     return -(-n // unit) * unit
 

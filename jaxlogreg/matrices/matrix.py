@@ -77,7 +77,10 @@ class Matrix(ABC):
 
     @abstractmethod
     def gram(self, row_weights: Array, center: Array) -> Array:
-        """Σᵢ rᵢₖ·aᵢ·aᵢᵀ with aᵢ = (xᵢ - c, 1), from (n, K) to (d + 1, K, d + 1)."""
+        """Σᵢ rᵢₖ·aᵢ·aᵢᵀ with aᵢ = (xᵢ - c, 1), from (n, K) to (d + 1, K, d + 1).
+
+        With K = 1, no r is negative.
+        """
 
     @abstractmethod
     def kernel(self, column_weights: Array, center: Array) -> Array:

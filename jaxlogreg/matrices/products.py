@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlogreg.model.loops import apart
+
 # The most numbers in the rows' outer products.
 _OUTER_CELLS = 2**22
 SLABS = 4
@@ -44,6 +46,9 @@ def _gram(center: Array, block: Array, weights: Array) -> Array:
     (n, d), width = block.shape, weights.shape[1]
     spare = -n % _slabs(n, width * (d + 1) ** 2)
     rows, weights = _augmented(block, center, spare), jnp.pad(weights, ((0, spare), (0, 0)))
+    if width == 1:  # One copy of the block then serves as both factors.
+        rows = apart(rows * jnp.sqrt(weights))
+        return sum_over_rows("ni,nj->ij", rows, rows)[:, None]
     return sum_over_rows("ni,nkj->ikj", rows, weights[:, :, None] * rows[:, None, :])
 
 

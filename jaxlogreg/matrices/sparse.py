@@ -176,11 +176,13 @@ class Sparse(Matrix):
     def constant_columns(self, among: Array) -> tuple[Array, Array]:
         row = self._view(lax.argmax(among, 0, np.int32)[None]).dense().values[0]
 
-        def counts(chunks: Chunks) -> Array:
-            expected = chunks.of_columns(row)
-            return (expected == 0) | (chunks.values == expected)
+        def repeats_row() -> Array:
+            return self._count(among, lambda chunks: chunks.values == chunks.of_columns(row))
 
-        return self._count(among, counts) == jnp.where(row == 0, 0, among.sum()), row
+        stored, rows = self._count(among, lambda chunks: True), among.sum()
+        # Only a full column can be a constant other than 0, and most matrices have none.
+        same = lax.cond((stored == rows).any(), repeats_row, lambda: stored)
+        return (stored == 0) | (same == rows), row
 
     def take(self, rows: Array) -> Matrix:
         view = self._view(rows)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-_FEW_LOGITS = 10
+_FEW_LOGITS = 16
 
 
 def apart(values: Array) -> Array:

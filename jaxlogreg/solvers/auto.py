@@ -36,6 +36,8 @@ class Auto(Solver):
     """
 
     max_steps = 1000
+    # A few hard problems need these. Only a traced history takes room for steps that never come.
+    untraced_max_steps = 20_000
     descends = True
     handles_l1 = True
 

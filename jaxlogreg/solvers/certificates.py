@@ -16,7 +16,7 @@ from jax import Array
 from jaxlogreg.model.families import GAUSSIAN
 from jaxlogreg.model.loops import across
 from jaxlogreg.solvers.conjugate_gradient import conjugate_gradient
-from jaxlogreg.solvers.control import compiled
+from jaxlogreg.solvers.control import compiled, select
 from jaxlogreg.solvers.curvature import Hessian, Scaling
 from jaxlogreg.solvers.points import Line, Point, inner
 from jaxlogreg.solvers.problem import Problem
@@ -33,9 +33,7 @@ class Certificate(NamedTuple):
     """Whether F* is proved to be attained. If not, the data may be separated."""
 
     def or_better(self, other: "Certificate") -> "Certificate":
-        return Certificate(
-            *(jnp.where(other.gap < self.gap, b, a) for a, b in zip(self, other, strict=True))
-        )
+        return select(other.gap < self.gap, other, self)
 
 
 def no_certificate(problem: Problem) -> Certificate:

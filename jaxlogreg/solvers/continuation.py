@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlogreg.model.params import Params, from_coefficients
+from jaxlogreg.solvers.control import select
 from jaxlogreg.solvers.curvature import centered_gradient
 from jaxlogreg.solvers.driver import Driver, Outcome
 from jaxlogreg.solvers.problem import Problem
@@ -71,16 +72,12 @@ def follow(
         outcome = local.outcome(run.watch, run.step, run.point)
         if not driver.descends:  # An overflow must not spoil the fits that follow.
             diverged = run.watch.status == Status.DIVERGED
-            return Place(
-                jax.tree.map(lambda a, b: jnp.where(diverged, a, b), state, run.state), here
-            ), outcome
+            return Place(select(diverged, state, run.state), here), outcome
         return Place(run.state, here), outcome
 
     def record(i: Array, carry: tuple[Place, Outcome]) -> tuple[Place, Outcome]:
         place, outcome = fit(carry[0], Strengths(strengths.l1[i], strengths.l2[i]))
         return place, jax.tree.map(lambda stack, new: stack.at[i].set(new), carry[1], outcome)
 
-    size, dtype = len(strengths.l1), driver.problem.dtype
-    coefficients = jnp.zeros((size, *driver.problem.shape), dtype)
-    room = Outcome(coefficients, jnp.zeros((size, 3), dtype), jnp.zeros((size, 2), jnp.int32))
+    room = Outcome.stack(driver.problem, len(strengths.l1))
     return lax.fori_loop(jnp.int32(0), count, record, (place, room))

@@ -17,6 +17,11 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
+def select(condition: Any, new: T, old: T) -> T:
+    """`jnp.where` on whole pytrees."""
+    return jax.tree.map(partial(jnp.where, condition), new, old)
+
+
 def when(condition: Any, update: Callable[[T], T], value: T) -> T:
     """`update(value)` if the condition holds, else `value`.
 
@@ -51,11 +56,8 @@ def _where_wanted(condition: Any, new: T, old: T) -> T:
 
 @_where_wanted.def_vmap
 def _where_members_want(count: int, mapped: list, *arguments: Any) -> tuple[Any, Any]:
-    def choose(condition: Any, new: T, old: T) -> T:
-        return jax.tree.map(partial(jnp.where, condition), new, old)
-
     axes = jax.tree.map(lambda is_mapped: 0 if is_mapped else None, tuple(mapped))
-    chosen = jax.vmap(choose, axes)(*arguments)
+    chosen = jax.vmap(select, axes)(*arguments)
     return chosen, jax.tree.map(lambda _: True, chosen)
 
 

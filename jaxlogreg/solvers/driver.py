@@ -7,12 +7,13 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxlogreg.matrices.sharded import BY_DEVICES, Sharded, data_parallel, layout, marked
 from jaxlogreg.model.params import Params, from_coefficients, to_coefficients
 from jaxlogreg.solvers import stopping
-from jaxlogreg.solvers.control import when
+from jaxlogreg.solvers.control import select, when
 from jaxlogreg.solvers.examination import (
     Finding,
     Request,
@@ -52,6 +53,12 @@ class Outcome(NamedTuple):
     """Objective, relative gap and passes."""
     counts: Any
     """Status and steps."""
+
+    @classmethod
+    def stack(cls, problem: Problem, size: int, xp: Any = jnp) -> "Outcome":
+        """Zeros, as room for so many."""
+        coefficients = xp.zeros((size, *problem.shape), problem.dtype)
+        return cls(coefficients, xp.zeros((size, 3), problem.dtype), xp.zeros((size, 2), np.int32))
 
 
 @jax.tree_util.register_static
@@ -150,11 +157,7 @@ class Driver:
             )
             if not self.descends:
                 diverged = watch.status == Status.DIVERGED
-                point, count = jax.tree.map(
-                    lambda old, new: jnp.where(diverged, old, new),
-                    (run.point, run.step),
-                    (point, count),
-                )
+                point, count = select(diverged, (run.point, run.step), (point, count))
             return self._record(Run(state, point, count, watch, run.log))
 
         run = lax.while_loop(partial(_goes_on, until), step, run)
@@ -183,7 +186,7 @@ class Driver:
         finding, needs_probe = examine_quickly(self.problem, run.state.point, request, False)
         is_open = needs_probe | may_be_separated(self.problem, request, finding)
         watch = self._conclude(run.watch, run.step, run.point, finding)
-        return run._replace(watch=jax.tree.map(partial(jnp.where, is_open), run.watch, watch))
+        return run._replace(watch=select(is_open, run.watch, watch))
 
     def examine(self, run: Run) -> Run:
         """Hold the examination that is due. Its passes are not counted as the solver's."""

@@ -19,7 +19,7 @@ from jaxlogreg.solvers.certificates import (
     penalty_certificate,
     sample_certificate,
 )
-from jaxlogreg.solvers.control import on_host, when
+from jaxlogreg.solvers.control import on_host, select, when
 from jaxlogreg.solvers.curvature import RIDGE
 from jaxlogreg.solvers.hessian_models import choose_model
 from jaxlogreg.solvers.line_search import line_search
@@ -137,7 +137,7 @@ def _untidiness(problem: Problem, point: Point) -> Array:
 
 
 def _better(old: Finding, new: Finding) -> Finding:
-    return jax.tree.map(partial(jnp.where, new.excess < old.excess), new, old)
+    return select(new.excess < old.excess, new, old)
 
 
 class _Probe(NamedTuple):

@@ -1,7 +1,7 @@
 """Limited-memory BFGS."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from math import log
 from typing import NamedTuple
@@ -22,7 +22,6 @@ from jaxlogreg.solvers.preconditioner import (
     HessianModel,
     Preconditioner,
     first_scaling,
-    rescaled,
 )
 from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.solver import Solver
@@ -205,7 +204,7 @@ def _descend(
 
 
 def _rescale_if_due(problem: Problem, state: LBFGSState) -> LBFGSState:
-    """New column scales before the first refresh.
+    """New column scales as the curvature moves, until a model takes their place.
 
     A far row sets its columns' first scales, and then loses its curvature within a few steps.
     """
@@ -214,15 +213,15 @@ def _rescale_if_due(problem: Problem, state: LBFGSState) -> LBFGSState:
     if is_cheap or not problem.rescale:
         return state
 
-    is_first = (old.builds == 0) & ~old.is_built
-    is_early = is_first & ((state.age == 2) | (state.age == 6))
+    is_early = ~old.is_built & ((state.age == 2) | (state.age == 6))
     due = when(is_early, lambda _: problem.has_far_rows(state.point), is_early)
-    if model is not None:  # Whose refresh may be long in coming.
-        due |= is_first & (state.age % RESCALE_EVERY == 0) & (state.age > 0)
-    scaling, point = when(
-        due, lambda carry: rescaled(problem, *carry, is_early), (old.scaling, state.point)
-    )
-    return state._replace(point=point, preconditioner=replace(old, scaling=scaling))
+    due |= ~old.is_built & (state.age % RESCALE_EVERY == 0) & (state.age > 0)
+
+    def rescale(carry: tuple[Preconditioner, Point]) -> tuple[Preconditioner, Point]:
+        return carry[0].rescaled(problem, carry[1], state.decrease, is_early)
+
+    new, point = when(due, rescale, (old, state.point))
+    return state._replace(point=point, preconditioner=new)
 
 
 def _refresh_if_it_pays(
@@ -230,30 +229,26 @@ def _refresh_if_it_pays(
 ) -> tuple[LBFGSState, Array]:
     """The state and the direction, with a new preconditioner if that is likely to pay."""
     model = state.preconditioner.model
-    stuck = is_stuck(problem, state.point, state.decrease)
-    if model is None:
-        due = state.age >= RESCALE_EVERY
-    else:
+    due = stuck = is_stuck(problem, state.point, state.decrease)
+    if model is not None:
         coming = -inner(state.point.gradient, direction)
         latest = jnp.clip(jnp.nan_to_num(jnp.log(state.slope / coming)), -2, 20)
         state = state._replace(pace=state.pace + (latest - state.pace) / (1 + state.age // 2))
-        due = _new_model_pays(problem, model, state, coming)
+        due |= _new_model_pays(problem, model, state, coming)
 
     def refresh(carry: tuple[LBFGSState, Array]) -> tuple[LBFGSState, Array]:
-        state, direction = carry
+        state = carry[0]
         # The logits are kept from step to step, so their rounding errors add up.
         point = when(stuck, lambda old: problem.evaluate(old.coefficients, old), state.point)
         preconditioner, point = state.preconditioner.refreshed(
             problem, point, jnp.where(stuck, 0, state.decrease)
         )
-        # The pairs know more than new column scales do, but less than a new model.
-        forget = stuck | (model is not None)
-        pairs = state.pairs._replace(added=jnp.where(forget, 0, state.pairs.added))
-        direction = jnp.where(forget, -preconditioner.solve(problem, point.gradient), direction)
+        pairs = state.pairs._replace(added=jnp.int32(0))
+        direction = -preconditioner.solve(problem, point.gradient)
         state = state._replace(point=point, pairs=pairs, preconditioner=preconditioner)
         return state._replace(age=jnp.int32(0), built_at=point.value), direction
 
-    return when(stuck | due, refresh, (state, direction))
+    return when(due, refresh, (state, direction))
 
 
 def _new_model_pays(

@@ -34,22 +34,12 @@ def first_scaling(problem: Problem, point: Point) -> tuple[Scaling, Point]:
     return _softened(problem, scaling) if problem.rescale and problem.is_wide else scaling, point
 
 
-def rescaled(
-    problem: Problem, old: Scaling, point: Point, is_early: Array
-) -> tuple[Scaling, Point]:
-    """The scales taken anew. A limit on their growth stands in for damping."""
-    new, point = problem.scaling(point)
-    center, scale = when(problem.is_wide and is_early, partial(_softened, problem), new)
-    limit = _MOST_GROWTH * old.scale
-    return Scaling(center, jnp.where(scale > 0, jnp.minimum(scale, limit), limit)), point
-
-
 def _softened(problem: Problem, scaling: Scaling) -> Scaling:
     """Nearer to the penalty's own scales, the more the coefficients outnumber the rows.
 
     Most directions then change no logit. Their curvature is the penalty's, and L-BFGS deals with
     them all at once unless the scaling spreads them apart. Only the first steps gain by this, so
-    a refresh goes back to the plain scales.
+    later ones go back to the plain scales.
     """
     from_penalty = problem.l2_column * scaling.scale**2
     from_loss = jnp.where(scaling.scale > 0, jnp.maximum(1 - from_penalty, 0), 0)
@@ -90,12 +80,12 @@ class HessianModel(Protocol):
 class Preconditioner:
     """Centred and scaled columns at first, which is all that an easy problem needs.
 
-    A refresh builds the model of the Hessian if there is one, and else scales the columns anew.
+    A refresh builds the model of the Hessian. With no model, it only takes the scales anew.
     """
 
     scaling: Scaling
     reach: Array
-    """Each column's largest distance from its centre. Zero until a refresh needs it."""
+    """Each column's largest distance from its centre. Zero until damping needs it."""
     survey: Any
     built: Any
     builds: Array
@@ -128,24 +118,30 @@ class Preconditioner:
             model,
         )
 
+    def rescaled(
+        self, problem: Problem, point: Point, decrease: Array, is_early: Array
+    ) -> tuple["Preconditioner", Point]:
+        """With new scales, which may grow only so far."""
+        damped, reach = problem, self.reach
+        # Damping slows a fit with far rows, but one with no model to come may else crawl for long.
+        if self.model is None:
+            damped, reach, point = self._damped(problem, point, jnp.where(is_early, 0, decrease))
+        new, point = damped.scaling(point)
+        center, scale = when(problem.is_wide and is_early, partial(_softened, problem), new)
+        limit = _MOST_GROWTH * self.scaling.scale
+        scaling = Scaling(center, jnp.where(scale > 0, jnp.minimum(scale, limit), limit))
+        return replace(self, scaling=scaling, reach=reach), point
+
     def refreshed(
         self, problem: Problem, point: Point, decrease: Array
     ) -> tuple["Preconditioner", Point]:
         """After a step with this decrease. With a decrease of 0 nothing old is kept."""
         model, reach = self.model, self.reach
-        if problem.rescale if model is None else model.needs_damping:
-            reach, point = when(
-                (reach == 0).all() & (decrease > 0),
-                lambda old: (
-                    problem.matrix.column_reach(problem.weights > 0, self.scaling.center),
-                    old[1].after(1),
-                ),
-                (reach, point),
-            )
-            problem = _damped(problem, reach, decrease)
         if model is None:
             scaling, point = column_scaling(problem, point)
-            return replace(self, scaling=scaling, reach=reach, builds=self.builds + 1), point
+            return replace(self, scaling=scaling), point
+        if model.needs_damping:
+            problem, reach, point = self._damped(problem, point, decrease)
         due = (self.builds % _BUILDS_PER_SURVEY == 0) | (decrease == 0)
         # The first scales are still good, unless they were softened.
         stale = (due & ((self.builds > 0) | problem.is_wide)) | (decrease == 0)
@@ -180,12 +176,20 @@ class Preconditioner:
         """Of one `solve`."""
         return 0 if self.model is None else self.is_built * self.model.passes
 
+    def _damped(
+        self, problem: Problem, point: Point, decrease: Array
+    ) -> tuple[Problem, Array, Point]:
+        """The problem with at least the curvature of a fraction of each column's farthest row.
 
-def _damped(problem: Problem, reach: Array, decrease: Array) -> Problem:
-    """The problem with at least the curvature of a fraction of each column's farthest row.
+        A rare column with no penalty can have almost none. Its weight would then leap, and the line
+        search would cut the whole step to nothing. The floor fades as the fit converges.
+        """
 
-    A rare column with no penalty can have almost none. Its weight would then leap, and the line
-    search would cut the whole step to nothing. The floor fades as the fit converges.
-    """
-    share = jnp.minimum(0.1 / problem.rows, decrease / (problem.shape[0] * problem.width))
-    return replace(problem, l2=jnp.maximum(problem.l2, share.astype(problem.dtype) * reach**2))
+        def measure(old: tuple[Array, Point]) -> tuple[Array, Point]:
+            among = problem.weights > 0
+            return problem.matrix.column_reach(among, self.scaling.center), old[1].after(1)
+
+        reach, point = when((self.reach == 0).all() & (decrease > 0), measure, (self.reach, point))
+        share = jnp.minimum(0.1 / problem.rows, decrease / (problem.shape[0] * problem.width))
+        floor = share.astype(problem.dtype) * reach**2
+        return replace(problem, l2=jnp.maximum(problem.l2, floor)), reach, point

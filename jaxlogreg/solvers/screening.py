@@ -37,34 +37,28 @@ class Screen(NamedTuple):
     def pays(self, problem: Problem) -> bool:
         return 8 * self.size <= problem.matrix.shape[1]
 
-    def advance(self, driver: Driver, strengths: Strengths, count: int) -> tuple["Screen", Outcome]:
-        """The next fits, up to the first that a column left out would have changed."""
+    def advance(
+        self, driver: Driver, strengths: Strengths, count: int
+    ) -> tuple["Screen", Outcome | None, np.ndarray]:
+        """The next fits, up to the first that a column left out would have changed.
+
+        Also the rows of the coefficients that they stand for. The others are 0.
+        """
         held, size = self.coefficients[:-1].any(1) | (self.pulls == np.inf), self.size
+        columns = np.argpartition(np.where(held, -np.inf, -self.pulls), size)[:size]
+        places = np.r_[columns, -1].astype(np.int32)
         if 2 * held.sum() > size:
-            return self._replace(size=4 * size), _none(self.coefficients)
-        columns = np.argpartition(np.where(held, -np.inf, -self.pulls), size)[:size].astype(
-            np.int32
+            return self._replace(size=4 * size), None, places
+        found = _follow_on(
+            driver, places[:-1], self.coefficients[places], strengths, np.int32(count)
         )
-        places = np.r_[columns, -1]
-        stacks, pulls = _follow_on(
-            driver, columns, self.coefficients[places], strengths, np.int32(count)
-        )
-        (part, measures, counts), pulls = map(np.asarray, stacks), np.asarray(pulls)[:count]
-        outside = np.ones(pulls.shape[1], bool)
-        outside[columns] = False
-        wrong = pulls.max(1, where=outside, initial=0) > strengths.l1[:count]
-        done = int(wrong.argmax()) if wrong.any() else count
-        coefficients = np.zeros((done, *self.coefficients.shape), part.dtype)
-        coefficients[:, places] = part[:done]
-        outcome = Outcome(coefficients, measures[:done], counts[:done])
+        stacks, done, pulls = jax.tree.map(np.asarray, found)
         if done == 0:
-            return Screen(self.coefficients, np.maximum(self.pulls, pulls[0]), 4 * size), outcome
-        return Screen(coefficients[-1], pulls[done - 1 : done + 1].max(0), size), outcome
-
-
-def _none(coefficients: np.ndarray) -> Outcome:
-    dtype = coefficients.dtype
-    return Outcome(coefficients[None][:0], np.zeros((0, 3), dtype), np.zeros((0, 2), np.int32))
+            return Screen(self.coefficients, np.maximum(self.pulls, pulls), 4 * size), None, places
+        outcomes = Outcome(*(stack[:done] for stack in stacks))
+        coefficients = np.zeros_like(self.coefficients)
+        coefficients[places] = outcomes.coefficients[-1]
+        return Screen(coefficients, pulls, size), outcomes, places
 
 
 _logits = jax.jit(Problem.logits)
@@ -73,8 +67,8 @@ _logits = jax.jit(Problem.logits)
 @jax.jit
 def _follow_on(
     driver: Driver, columns: Array, coefficients: Array, strengths: Strengths, count: Array
-) -> tuple[Outcome, Array]:
-    """The outcomes on these columns, and every column's pull at each."""
+) -> tuple[Outcome, Array, Array]:
+    """The outcomes on these columns, how many are right, and every column's pull after those."""
     whole, facts = driver.problem, driver.problem.facts
     assert whole.l1 is not None
     summary = facts._replace(varies=facts.varies[columns], constants=facts.constants[columns])
@@ -87,7 +81,11 @@ def _follow_on(
     _, outcomes = follow(
         driver, set_out(driver, from_coefficients(coefficients), first), strengths, count
     )
-    return outcomes, _pulls(whole, lax.map(part.logits, outcomes.coefficients).swapaxes(0, 1))
+    pulls = _pulls(whole, lax.map(part.logits, outcomes.coefficients).swapaxes(0, 1))
+    outside = jnp.ones(pulls.shape[1], bool).at[columns].set(False)
+    wrong = jnp.where(outside[None], pulls, 0).max(1) > strengths.l1
+    done = jnp.where(wrong, jnp.arange(len(wrong)), count).min().clip(max=count)
+    return outcomes, done, pulls[jnp.stack([done - 1, done]).clip(0, count - 1)].max(0)
 
 
 @jax.jit
