@@ -21,7 +21,6 @@ cut = partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
 
 
 def working_dtype(values: Any) -> Any:
-    """bfloat16 and float16 are stored as they are, and widened a block at a time."""
     return np.dtype(np.float32) if values.dtype.itemsize < 4 else values.dtype
 
 

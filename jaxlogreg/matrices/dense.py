@@ -48,6 +48,7 @@ class Dense(Matrix):
 
     @property
     def dtype(self) -> Any:
+        """bfloat16 and float16 are stored as they are, and widened a block at a time."""
         return working_dtype(self.values)
 
     def times(self, weights: Array) -> Array:

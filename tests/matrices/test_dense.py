@@ -25,7 +25,36 @@ def test_products_match_numpy(x64, shape, width):
     assert_allclose(matrix.column_squares(r, c), (X - c).T ** 2 @ r, atol=1e-9)
     assert_allclose(matrix.column_reach(r[:, 0] > 0, c), abs(X - c)[r[:, 0] > 0].max(0))
     assert_allclose(matrix.row_squares(w[:, 0], c), (X - c) ** 2 @ w[:, 0], atol=1e-9)
+    r = abs(r) if width == 1 else r
     assert_allclose(matrix.gram(r, c)[:, -1], (rows.T * r[:, -1]) @ rows, atol=1e-9)
+
+
+def test_column_sums_of_many_cells_transform_like_a_product(x64):
+    rng = np.random.default_rng(0)
+    X, R, w = rng.normal(size=(5003, 60)), rng.normal(size=(3, 5003, 1)), rng.normal(size=(60, 1))
+
+    def sums(X, r):
+        return Dense(X).column_sums(r)
+
+    assert_allclose(jax.jit(sums)(X, R[0]), X.T @ R[0], atol=1e-9)
+    assert_allclose(jax.jit(jax.vmap(sums, (None, 0)))(X, R), X.T @ R, atol=1e-9)
+    in_x, in_r = jax.jit(lambda *both: jax.vjp(sums, *both)[1](w))(X, R[0])
+    assert_allclose(in_x, R[0] @ w.T, atol=1e-9)
+    assert_allclose(in_r, X @ w, atol=1e-9)
+
+
+@pytest.mark.parametrize("n", [1000, 300_007])
+def test_round_trip_meets_each_row_once(x64, n):
+    rng = np.random.default_rng(0)
+    X, w, (shares, y) = rng.normal(size=(n, 5)), rng.normal(size=(5, 1)), rng.random((2, n))
+
+    def respond(products, shares, y):
+        return (shares * y)[:, None] * products, products + 1, (shares * y).sum()
+
+    sums, kept, total = jax.jit(lambda X: Dense(X).round_trip(w, respond, shares, y))(X)
+    assert_allclose(sums, X.T @ ((shares * y)[:, None] * (X @ w)))
+    assert_allclose(kept, X @ w + 1, atol=1e-12)
+    assert_allclose(total, shares @ y)
 
 
 def test_kernel_matches_numpy(x64):
@@ -55,3 +84,8 @@ def test_upload_is_a_private_padded_copy(n):
     uploaded, expected = upload(X.__getitem__, X.shape, np.float32, n + 2), X[np.r_[:n, 0, 0]]
     X[:] = -1
     assert_array_equal(uploaded, expected)
+
+
+def test_upload_turns_wide_fortran_rows():
+    X = np.arange(700 * 1100.0).reshape(1100, 700).T
+    assert_array_equal(upload(X.__getitem__, X.shape, np.float32, 700), X)

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
+from scipy.special import expit
 from sklearn.datasets import load_digits
 
 import jaxlogreg as jl
@@ -152,3 +153,14 @@ def test_an_easy_wide_fit_builds_no_model():
     assert auto.converged
     assert auto.steps == plain.steps
     assert auto.passes <= plain.passes
+
+
+def test_rows_of_very_unequal_lengths_get_the_steps_that_they_need():
+    rng, l2 = np.random.default_rng(0), 1e-7
+    X = sparse.random_array((3000, 4000), density=0.005, rng=0)
+    X, y = X.multiply(10 ** rng.uniform(-2, 2, (3000, 1))).tocsr(), rng.random(3000) < 0.5
+    result = jl.fit(X, y, l2=l2, fit_intercept=False)
+    assert result.converged and result.steps > jl.Auto.max_steps
+    weights = result.params.weights
+    gradient = X.T @ (expit(X @ weights) - y) / len(y) + l2 * weights
+    assert gradient @ gradient / (2 * l2) <= 1e-9 * result.objective
