@@ -32,7 +32,7 @@ from jaxlogreg.model.loops import apart
 _MOST_TERMS = 2**22
 # From here `reduce_cells` takes r·X up to twice as fast as XLA's own product.
 _MANY_CELLS = 2**18
-_RESPONSE_ROWS = 2**16
+_RESPONSE_LOGITS = 2**16
 
 
 @jax.tree_util.register_dataclass
@@ -65,31 +65,32 @@ class Dense(Matrix):
     def round_trip(
         self, weights: Array, respond: Callable[..., tuple], row_weights: Array, per_row: Any
     ) -> tuple[Array, Array, Any]:
-        n = self.shape[0]
-        if n < 4 * _RESPONSE_ROWS or weights.shape[1] > 1 or jax.default_backend() != "cpu":
+        n, width = self.shape[0], weights.shape[1]
+        if n * width < 4 * _RESPONSE_LOGITS or jax.default_backend() != "cpu":
             return super().round_trip(weights, respond, row_weights, per_row)
-        # The first write to a temporary of n numbers takes longer than the arithmetic. So the
-        # rows respond block by block, and what they keep takes the place of their products.
-        size = min(_RESPONSE_ROWS, block_rows(self.values, copies=1 / 4))
-        size += -size % ABREAST
+        # The first write to a long temporary takes more time than the arithmetic. So the rows
+        # respond block by block, and what they keep takes the place of their products.
+        size = min(max(_RESPONSE_LOGITS // width, 1024), block_rows(self.values, copies=1 / 4))
+        size = min(n, size + -size % ABREAST)
 
         def respond_to(index: Any, products: Array) -> tuple:
             start, unseen = block_at(index, size, n)
             part = partial(cut, start_index=start, slice_size=size)
-            old, rows = apart(part(products)), jax.tree.map(part, per_row)
-            response, kept, sums = respond(old[:, None], part(row_weights) * unseen, rows)
-            kept = apart(jnp.where(unseen, kept[:, 0], old))
-            column_sums = _lone_column_sums(part(self.values), apart(response))
+            old, rows = apart(part(products)).reshape(size, width), jax.tree.map(part, per_row)
+            response, kept, sums = respond(old, part(row_weights) * unseen, rows)
+            kept = apart(jnp.where(unseen[:, None], kept, old).reshape(size, *products.shape[1:]))
+            column_sums = Dense(part(self.values)).column_sums(apart(response))
             return (column_sums, sums), lax.dynamic_update_slice_in_dim(products, kept, start, 0)
 
         def add(index: Array, carry: tuple) -> tuple:
             sums, products = respond_to(index, carry[1])
             return carry[0].plus(sums), products
 
-        products, count = self.times(weights)[:, 0], -(-n // size)
+        products, count = self.times(weights), -(-n // size)
+        products = products[:, 0] if width == 1 else products  # Which spares XLA a copy.
         zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(respond_to, 0, products)[0])
         totals, kept = lax.fori_loop(0, count, add, (Sum.of(zeros, count), products))
-        return totals.total[0], kept[:, None], totals.total[1]
+        return totals.total[0], kept.reshape(n, width), totals.total[1]
 
     def column_squares(self, row_weights: Array, center: Array) -> Array:
         if row_weights.shape[1] == 1:

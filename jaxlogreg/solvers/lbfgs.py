@@ -32,6 +32,8 @@ _MOVED = 0.05
 _TYPICAL_GOAL = {4: 1e-5, 8: 1e-7}
 # However dear a model is, a hard fit must get enough of them before its steps run out.
 _LONGEST_WAIT = 160
+# A model that would save less than this share of its price waits for the forecast to fail.
+_LEAST_SAVING = 0.8
 
 
 class Pairs(NamedTuple):
@@ -196,7 +198,8 @@ def _descend(
 
     if is_sure is None:
         return search((start,))
-    # Without a line search between them, a step's two products can share one reading of X.
+    # Without a line search between them, a step's two products share one reading of a stream,
+    # and need few temporaries.
     point = when(is_sure, lambda old: problem.evaluate(old.coefficients + direction, old), start)
     slopes = inner(start.gradient, direction), inner(point.gradient, direction)
     accepted = is_sure & is_acceptable(problem, start, slopes[0], point.value, slopes[1])
@@ -259,7 +262,8 @@ def _new_model_pays(
     pace, model_pace = jnp.maximum(state.pace, 1e-3), -log(model.rate(problem))
     unit = problem.gap_unit(state.point.value)
     goal = _TYPICAL_GOAL[problem.dtype.itemsize] * unit
-    saving = jnp.log(coming / pace / goal) * (1 / pace - 1 / model_pace)
+    remaining = jnp.log(coming / pace / goal) / pace
+    saving = remaining * (1 - pace / model_pace)
     # The pace is only a guess. So build early if the saving is clear, and else once the slow
     # steps have cost as much as a build, which at worst doubles the time.
     wait = jnp.where(saving > 3 * price, price / 4, price)
@@ -267,5 +271,7 @@ def _new_model_pays(
     # If it is small, only a few rows with rare features can have changed.
     moved = state.built_at - state.point.value > _MOVED * unit
     wait = jnp.where(moved | (state.preconditioner.builds == 0), wait, 2 * price + 2)
-    wait = jnp.minimum(wait, _LONGEST_WAIT / (1 + state.preconditioner.builds))
+    wait = jnp.where(saving < _LEAST_SAVING * price, 3 * wait, wait)
+    longest = _LONGEST_WAIT / (1 + state.preconditioner.builds)
+    wait = jnp.where(state.age + remaining < 4 * longest, wait, jnp.minimum(wait, longest))
     return (pace < 0.8 * model_pace) & (state.age >= jnp.maximum(wait, 1))

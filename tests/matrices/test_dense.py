@@ -43,10 +43,10 @@ def test_column_sums_of_many_cells_transform_like_a_product(x64):
     assert_allclose(in_r, X @ w, atol=1e-9)
 
 
-@pytest.mark.parametrize("n", [1000, 300_007])
-def test_round_trip_meets_each_row_once(x64, n):
+@pytest.mark.parametrize(("n", "k"), [(1000, 1), (300_007, 1), (90_001, 3), (301, 900)])
+def test_round_trip_meets_each_row_once(x64, n, k):
     rng = np.random.default_rng(0)
-    X, w, (shares, y) = rng.normal(size=(n, 5)), rng.normal(size=(5, 1)), rng.random((2, n))
+    X, w, (shares, y) = rng.normal(size=(n, 5)), rng.normal(size=(5, k)), rng.random((2, n))
 
     def respond(products, shares, y):
         return (shares * y)[:, None] * products, products + 1, (shares * y).sum()

@@ -160,7 +160,8 @@ def test_rows_of_very_unequal_lengths_get_the_steps_that_they_need():
     X = sparse.random_array((3000, 4000), density=0.005, rng=0)
     X, y = X.multiply(10 ** rng.uniform(-2, 2, (3000, 1))).tocsr(), rng.random(3000) < 0.5
     result = jl.fit(X, y, l2=l2, fit_intercept=False)
-    assert result.converged and result.steps > jl.Auto.max_steps
+    assert result.converged
+    assert result.steps > jl.Auto.max_steps
     weights = result.params.weights
     gradient = X.T @ (expit(X @ weights) - y) / len(y) + l2 * weights
     assert gradient @ gradient / (2 * l2) <= 1e-9 * result.objective
