@@ -240,8 +240,9 @@ def test_indicator_that_is_one_in_all_but_12_of_a_million_rows(name):
     grouped = Reference([[1], [1], [0], [0]], [0, 1, 0, 1], l2=1e-11, weight=counts)
     assert grouped.gap(result.params) < 10 * TOL[np.float32]
     # The 12 rows are worth less than `tol`, so only a last Newton step is sure to fit them.
+    # Auto's steps come near that. The weight's standard error is 30% of it.
     if name in ("Auto", "Newton"):
-        assert_allclose(result.params.weights, [-T_WEIGHT], 0.05)
+        assert_allclose(result.params.weights, [-T_WEIGHT], 0.05 if name == "Newton" else 0.1)
 
 
 @pytest.mark.parametrize("n", [16_385, 32_769, 65_537])

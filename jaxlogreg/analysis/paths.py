@@ -222,10 +222,10 @@ class _Plan:
                     place, stacks = follow(driver, place, part, np.int32(count))
                     outcomes = Outcome(*(np.asarray(stack)[:count] for stack in stacks))
                 if outcomes is not None:
-                    fits = slice(start, start := start + len(outcomes.counts))
-                    whole.coefficients[fits, rows], whole.measures[fits], whole.counts[fits] = (
-                        outcomes
-                    )
+                    fits = slice(start, start + len(outcomes.counts))
+                    whole.coefficients[fits, rows] = outcomes.coefficients
+                    whole.measures[fits], whole.counts[fits] = outcomes.measures, outcomes.counts
+                    start = fits.stop
                     bar.show(start, outcomes.measures[-1, 0])
         return strengths, whole
 
