@@ -19,12 +19,7 @@ from jaxlogreg.fitting.problem import Model, build_problem, read_settings, read_
 from jaxlogreg.fitting.reading import read_features
 from jaxlogreg.fitting.result import Path
 from jaxlogreg.fitting.sealed import in_precision
-from jaxlogreg.fitting.solve import (
-    read_max_steps,
-    read_tol,
-    require_suitable,
-    solve,
-)
+from jaxlogreg.fitting.solve import read_rule, require_suitable, solve
 from jaxlogreg.matrices.host import release_uploads
 from jaxlogreg.matrices.sharded import Sharded, data_parallel
 from jaxlogreg.model.families import BUILT_IN
@@ -38,7 +33,6 @@ from jaxlogreg.solvers.driver import Driver, Outcome
 from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.screening import Screen
 from jaxlogreg.solvers.status import Status
-from jaxlogreg.solvers.stopping import Rule
 from jaxlogreg.solvers.tracing import is_traced_call
 
 # Fits in one compiled call. Between calls Python shows progress and sees Ctrl-C.
@@ -88,7 +82,6 @@ def fit_path(
     grid = _read_grid(
         l1, l2, l1_ratio, count, (0.01 if n < d else 1e-4) if smallest is None else smallest, checks
     )
-    max_steps = read_max_steps(solver, max_steps)
     factor = read_strength("penalty_factor", penalty_factor, d, features.names, checks)
     if not is_traced(factor) and not factor.any():
         raise ValueError(
@@ -99,6 +92,7 @@ def fit_path(
     def run() -> Path:
         problem, describe = build_problem(X, features, y, factor, factor, Model(**model))
         problem = replace(problem, weights=checks.poisoned(problem.weights))
+        rule = read_rule(solver, tol, max_steps, problem)
         require_suitable(solver, replace(problem, l1=None) if grid.is_smooth else problem)
         size = len(grid.values.l1)
         require_memory(
@@ -107,7 +101,6 @@ def fit_path(
             f"A path of {size:,} fits",
             "Lower count.",
         )
-        rule = Rule(read_tol(tol, problem.dtype), np.int32(max_steps))  # type: ignore[arg-type]
         driver = Driver(problem, Driver.box(solver), rule, None, 0)
         values = Strengths(*(value.astype(features.dtype) for value in grid.values))
         null_is_known = model.get("offset") is None and problem.family in BUILT_IN

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxlogreg.fitting.checkpoints import Keeper
-from jaxlogreg.fitting.checks import Checks, as_numbers
+from jaxlogreg.fitting.checks import Checks, as_numbers, namespace
 from jaxlogreg.fitting.compilations import make_room_for
 from jaxlogreg.fitting.derivatives import Fitted, with_derivative
 from jaxlogreg.fitting.progress import RING, run_from_host
@@ -54,18 +54,17 @@ def solve(
     if monitor is not None and not history:
         raise ValueError("monitor is recorded in the history, so it needs history=True.")
     traced = is_traced_call(problem, solver, tol, init)
-    if max_steps is None and not traced and (tol is None or read_tol(tol, problem.dtype) > 0):
-        max_steps = getattr(solver, "untraced_max_steps", None)
-    max_steps = read_max_steps(solver, max_steps)
+    steps_allowed = read_max_steps(solver, max_steps)
     require_suitable(solver, problem)
 
     def run() -> Result:
-        rule = Rule(read_tol(tol, problem.dtype), np.int32(max_steps))  # type: ignore[arg-type]
+        rule = read_rule(solver, tol, steps_allowed if traced and history else max_steps, problem)
         start = read_init(problem, init)
         driver = Driver(problem, Driver.box(solver), rule, monitor, RING if history else 0)
         make_room_for(driver)
         if traced:
-            outcome, log = _run_traced(replace(driver, capacity=(max_steps + 1) * history), start)
+            capacity = (steps_allowed + 1) * history
+            outcome, log = _run_traced(replace(driver, capacity=capacity), start)
             status, steps = outcome.counts
         else:
             outcome, log = run_from_host(driver, start, progress, keeper)
@@ -94,6 +93,13 @@ def read_max_steps(solver: Any, max_steps: int | None) -> int:
         return getattr(solver, "max_steps", Solver.max_steps)
     require_count("max_steps", max_steps, at_least=0)
     return min(int(max_steps), _MOST_STEPS)
+
+
+def read_rule(solver: Any, tol: Any, max_steps: int | None, problem: Problem) -> Rule:
+    tol, limit = read_tol(tol, problem.dtype), np.int32(read_max_steps(solver, max_steps))
+    if max_steps is None and hasattr(solver, "most_steps"):
+        limit = namespace(tol).where(tol > 0, np.int32(solver.most_steps), limit)[()]
+    return Rule(tol, limit)  # type: ignore[arg-type]
 
 
 def require_suitable(solver: Any, problem: Problem) -> None:

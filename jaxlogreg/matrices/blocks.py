@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial, reduce
-from itertools import starmap
 from typing import Any
 
 import jax
@@ -15,7 +14,7 @@ from jaxlogreg.matrices.sums import Sum, longest_sum
 
 BLOCK_ELEMENTS = 2**20
 ABREAST = 8
-"""Blocks that one turn of `reduce_cells` reads side by side."""
+"""Blocks that one turn of `sum_cells` reads side by side."""
 
 cut = partial(lax.dynamic_slice_in_dim, allow_negative_indices=False)
 
@@ -63,51 +62,41 @@ def fold_blocks(
     term: Callable[[Array, Array], Array], values: Any, row_weights: Array, size: int
 ) -> Array:
     """The sum of `term(rows, their weights)` over blocks of this size."""
-    if size == len(values):
-        return term(values.astype(working_dtype(values)), row_weights)
-
-    def block_term(index: Array) -> Array:
-        return term(*_block(values, row_weights, index, size))
-
-    zeros, count = jnp.zeros_like(jax.eval_shape(block_term, 0)), -(-len(values) // size)
-    return lax.fori_loop(
-        0, count, lambda i, sums: sums.plus(block_term(i)), Sum.of(zeros, count)
-    ).total
+    count = -(-len(values) // size)
+    return sum_turns(lambda index: term(*_block(values, row_weights, index, size, count)), count)
 
 
-def reduce_cells(
-    combine: Any, term: Callable[[Array, Array], Array], values: Any, row_weights: Array
-) -> Array:
-    """A ufunc's reduction down each column, over terms that are 0 in a row with no weight.
+def sum_cells(term: Callable[[Array, Array], Array], values: Any, row_weights: Array) -> Array:
+    """Down each column, to (d, 1), of terms that are 0 in a row with no weight.
 
-    Several blocks are combined cell by cell first. That reads X in place, and leaves less for
+    Several blocks are added cell by cell first. That reads X in place, and leaves less for
     the reduction, which on CPU is up to three times slower.
     """
-    n, d = values.shape
+    n = len(values)
     turns = -(-n // (ABREAST * block_rows(values, copies=2)))
     size = -(-n // (ABREAST * turns))
 
     def turn(index: Any) -> Array:
-        if turns * ABREAST * size == n:
-            starts = ((ABREAST * index + k) * size for k in range(ABREAST))
-            blocks = ((cut(values, at, size), cut(row_weights, at, size)) for at in starts)
-        else:
-            blocks = (
-                _block(values, row_weights, ABREAST * index + k, size) for k in range(ABREAST)
-            )
-        return combine.reduce(lax.optimization_barrier(reduce(combine, starmap(term, blocks))))
+        places = (ABREAST * index + k for k in range(ABREAST))
+        terms = (term(*_block(values, row_weights, k, size, ABREAST * turns)) for k in places)
+        return lax.optimization_barrier(reduce(jnp.add, terms)).sum(0)
 
-    def add(index: Array, sums: Sum) -> Sum:
-        part = turn(index)
-        return sums.plus(part) if combine is jnp.add else Sum(combine(sums.total, part), sums.lost)
-
-    if turns == 1:
-        return turn(0)
-    return lax.fori_loop(0, turns, add, Sum.of(jnp.zeros(d, working_dtype(values)), turns)).total
+    return sum_turns(turn, turns)[:, None]
 
 
-def _block(values: Any, row_weights: Array, index: Array, size: int) -> tuple[Array, Array]:
-    """Its rows and their weights, which are 0 for rows of an earlier block."""
+def sum_turns(term: Callable[[Any], Array], count: int) -> Array:
+    """Σ term(i) for i below `count`, one at a time."""
+    if count == 1:
+        return term(0)
+    zeros = jnp.zeros_like(jax.eval_shape(term, 0))
+    return lax.fori_loop(0, count, lambda i, sums: sums.plus(term(i)), Sum.of(zeros, count)).total
+
+
+def _block(
+    values: Any, row_weights: Array, index: Any, size: int, count: int
+) -> tuple[Array, Array]:
+    """One of so many. Its rows, and their weights, which are 0 for rows of an earlier block."""
     start, unseen = block_at(index, size, len(values))
-    rows = cut(values, start, size).astype(working_dtype(values))
-    return rows, cut(row_weights, start, size) * unseen[:, None]
+    rows, weights = cut(values, start, size), cut(row_weights, start, size)
+    overlaps = count * size > len(values)
+    return rows.astype(working_dtype(values)), weights * unseen[:, None] if overlaps else weights

@@ -20,7 +20,8 @@ from jaxlogreg.matrices.blocks import (
     equal_blocks,
     fold_blocks,
     map_blocks,
-    reduce_cells,
+    sum_cells,
+    sum_turns,
     working_dtype,
 )
 from jaxlogreg.matrices.matrix import Matrix
@@ -30,7 +31,7 @@ from jaxlogreg.model.loops import apart
 
 # Of one float32 product. Longer ones go block by block, which keeps their digits.
 _MOST_TERMS = 2**22
-# From here `reduce_cells` takes r·X up to twice as fast as XLA's own product.
+# From here `sum_cells` takes r·X up to twice as fast as XLA's own product.
 _MANY_CELLS = 2**18
 _RESPONSE_LOGITS = 2**16
 
@@ -94,21 +95,12 @@ class Dense(Matrix):
 
     def column_squares(self, row_weights: Array, center: Array) -> Array:
         if row_weights.shape[1] == 1:
-            sums = reduce_cells(
-                jnp.add, lambda x, r: r * (x - center[None]) ** 2, self.values, row_weights
-            )
-            return sums[:, None]
+            return sum_cells(lambda x, r: r * (x - center[None]) ** 2, self.values, row_weights)
 
         def squares(block: Array, weights: Array) -> Array:
             return _column_sums((block - center[None]) ** 2, weights)
 
         return fold_blocks(squares, self.values, row_weights, block_rows(self.values))
-
-    def column_reach(self, among: Array, center: Array) -> Array:
-        marks = among[:, None].astype(self.dtype)
-        return reduce_cells(
-            jnp.maximum, lambda x, m: m * jnp.abs(x - center[None]), self.values, marks
-        )
 
     def row_squares(self, column_weights: Array, center: Array) -> Array:
         return map_blocks(lambda block: (block - center[None]) ** 2 @ column_weights, self.values)
@@ -122,15 +114,15 @@ class Dense(Matrix):
         n, d = self.shape
         size = equal_blocks(d, max(512, BLOCK_ELEMENTS // n))
 
-        def add(index: Array, total: Array) -> Array:
+        def of_block(index: Array) -> Array:
             start, unseen = block_at(index, size, d)
             part = partial(cut, start_index=start, slice_size=size, axis=-1)
             block = (part(self.values) - part(center)[None]) * jnp.sqrt(
                 part(column_weights) * unseen
             )[None]
-            return total + exact_einsum("nd,md->nm", block, block)
+            return exact_einsum("nd,md->nm", block, block)
 
-        return lax.fori_loop(0, -(-d // size), add, jnp.zeros((n, n), self.dtype))
+        return sum_turns(of_block, -(-d // size))
 
     def constant_columns(self, among: Array) -> tuple[Array, Array]:
         n, size = self.shape[0], block_rows(self.values, copies=4)
@@ -179,6 +171,4 @@ def _column_sums(values: Array, row_weights: Array) -> Array:
     return lax.optimization_barrier(sum_over_rows("nk,nd->kd", row_weights, values)).T
 
 
-_lone_column_sums = with_cpu_form(
-    _column_sums, lambda *factors: reduce_cells(jnp.add, jnp.multiply, *factors)[:, None]
-)
+_lone_column_sums = with_cpu_form(_column_sums, partial(sum_cells, jnp.multiply))

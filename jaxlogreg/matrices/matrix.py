@@ -68,10 +68,6 @@ class Matrix(ABC):
         """Σᵢ rᵢₖ·(xᵢⱼ - cⱼ)², from (n, K) to (d, K)."""
 
     @abstractmethod
-    def column_reach(self, among: Array, center: Array) -> Array:
-        """max |xᵢⱼ - cⱼ| over the rows that `among` (n,) marks, (d,)."""
-
-    @abstractmethod
     def row_squares(self, column_weights: Array, center: Array) -> Array:
         """Σⱼ aⱼ·(xᵢⱼ - cⱼ)², from (d,) to (n,)."""
 

@@ -114,9 +114,6 @@ class Shard(Dense):
     def column_squares(self, row_weights: Array, center: Array) -> Array:
         return self.sum_parts(self.own.column_squares(row_weights, center))
 
-    def column_reach(self, among: Array, center: Array) -> Array:
-        return self.max_parts(self.own.column_reach(among, center))
-
     def gram(self, row_weights: Array, center: Array) -> Array:
         return self.sum_parts(self.own.gram(row_weights, center))
 

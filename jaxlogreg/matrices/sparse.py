@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlogreg.matrices.blocks import block_at
+from jaxlogreg.matrices.blocks import block_at, sum_turns
 from jaxlogreg.matrices.dense import Dense
 from jaxlogreg.matrices.host import aligned_empty, padded_length
 from jaxlogreg.matrices.matrix import Matrix
@@ -127,15 +127,6 @@ class Sparse(Matrix):
             total - stored > rounding, total - stored, 0
         )
 
-    def column_reach(self, among: Array, center: Array) -> Array:
-        def widen(reach: Array, chunks: Chunks) -> Array:
-            counted = (chunks.values != 0) & chunks.of_rows(among)[:, None]
-            distances = jnp.abs(chunks.values - chunks.of_columns(center)) * counted
-            return reach.at[chunks.columns].max(distances, mode=_SAFE)
-
-        has_zeros = self._count(among, lambda chunks: True) < among.sum()
-        return self._fold(widen, jnp.abs(center) * has_zeros)
-
     def row_squares(self, column_weights: Array, center: Array) -> Array:
         def add(total: Array, chunks: Chunks) -> Array:
             x, c = chunks.values, chunks.of_columns(center)
@@ -149,15 +140,13 @@ class Sparse(Matrix):
         n, d = self.shape
         size = min(n, max(1024, 2**20 // d))
 
-        def add(index: Array, total: Array) -> Array:
+        def of_block(index: Array) -> Array:
             start, unseen = block_at(index, size, n)
             rows = start + jnp.arange(size, dtype=jnp.int32)
-            return total + self._view(rows).dense().gram(
-                jnp.asarray(row_weights)[rows] * unseen[:, None], center
-            )
+            weights = jnp.asarray(row_weights)[rows] * unseen[:, None]
+            return self._view(rows).dense().gram(weights, center)
 
-        zeros = jnp.zeros((d + 1, row_weights.shape[1], d + 1), self.dtype)
-        return lax.fori_loop(0, -(-n // size), add, zeros)
+        return sum_turns(of_block, -(-n // size))
 
     def kernel(self, column_weights: Array, center: Array) -> Array:
         n, d = self.shape

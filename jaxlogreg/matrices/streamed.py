@@ -66,16 +66,13 @@ class Streamed(Matrix):
         return self._stack(Dense.row_squares, column_weights, center)
 
     def column_sums(self, row_weights: Array) -> Array:
-        return self._fold(np.add, Dense.column_sums, row_weights)
+        return self._sum(Dense.column_sums, row_weights)
 
     def column_squares(self, row_weights: Array, center: Array) -> Array:
-        return self._fold(np.add, Dense.column_squares, row_weights, center)
-
-    def column_reach(self, among: Array, center: Array) -> Array:
-        return self._fold(np.maximum, Dense.column_reach, among, center)
+        return self._sum(Dense.column_squares, row_weights, center)
 
     def gram(self, row_weights: Array, center: Array) -> Array:
-        return self._fold(np.add, Dense.gram, row_weights, center)
+        return self._sum(Dense.gram, row_weights, center)
 
     def kernel(self, column_weights: Array, center: Array) -> Array:
         raise NotImplementedError("A stream's rows cannot be set beside each other.")
@@ -89,7 +86,7 @@ class Streamed(Matrix):
                 Dense.round_trip, block, weights, respond, shares, own
             )
             kept[rows] = values[: rows.stop - rows.start]
-            totals = _combined(np.add, totals, (column_sums, sums))
+            totals = _added(totals, (column_sums, sums))
         column_sums, sums = jax.tree.map(lambda total: jnp.asarray(total, self.dtype), totals)
         return column_sums, jax.device_put(kept), sums
 
@@ -99,7 +96,7 @@ class Streamed(Matrix):
         row = self.take(first if len(first) else marks.argmax()[None]).values[0]
         varies = _call(_differs, Dense(self._narrowed(self.sample)), marks[self.at_hand], row)
         if not varies.all():
-            varies = self._fold(np.maximum, _differs, marks, row) > 0
+            varies = self._sum(_differs, marks, row) > 0
         return ~jnp.asarray(varies), row
 
     def take(self, rows: Any) -> Dense:
@@ -132,12 +129,10 @@ class Streamed(Matrix):
             stacked[rows] = values[: rows.stop - rows.start]
         return jax.device_put(stacked)
 
-    def _fold(
-        self, combine: Callable, method: Callable, row_weights: Any, *arguments: Any
-    ) -> Array:
+    def _sum(self, method: Callable, row_weights: Any, *arguments: Any) -> Array:
         total = None
         for block, _, weights, _ in self.pieces(None, row_weights):
-            total = _combined(combine, total, _call(method, block, weights, *arguments))
+            total = _added(total, _call(method, block, weights, *arguments))
         return jnp.asarray(total, self.dtype)
 
 
@@ -145,10 +140,10 @@ def _differs(block: Dense, among: Array, row: Array) -> Array:
     return ((block.values != row[None]) & among[:, None]).any(0)
 
 
-def _combined(combine: Callable, total: Any, terms: Any) -> Any:
+def _added(total: Any, terms: Any) -> Any:
     """In float64, so that no number of blocks costs any digits."""
     terms = jax.tree.map(lambda term: term.astype(np.float64), terms)
-    return terms if total is None else jax.tree.map(combine, total, terms)
+    return terms if total is None else jax.tree.map(np.add, total, terms)
 
 
 _compiled = jax.jit(lambda method, *arguments: method(*arguments), static_argnums=0)

@@ -36,8 +36,7 @@ class Auto(Solver):
     """
 
     max_steps = 1000
-    # A few hard problems need these. Only a traced history takes room for steps that never come.
-    untraced_max_steps = 20_000
+    most_steps = 20_000
     descends = True
     handles_l1 = True
 
@@ -136,7 +135,7 @@ def _pilot(problem: Problem, params: Params, size: int) -> tuple[Problem, Scalin
     pilot = replace(pilot, summary=problem.facts._replace(varies=varies))
     scaling, _ = pilot.scaling(pilot.evaluate(params))
     # A sample may be separable where the whole is not. A faint prior keeps its fit finite.
-    prior = 0.05 / size * (scaling.root_diagonal[:-1] ** 2).mean(1)
+    prior = 0.05 / size * scaling.column_curvatures
     return replace(pilot, l2=problem.l2 + prior), scaling
 
 

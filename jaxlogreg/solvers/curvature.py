@@ -52,6 +52,11 @@ class Scaling(NamedTuple):
         return jnp.where(self.scale > 0, 1 / self.scale, 0)
 
     @property
+    def column_curvatures(self) -> Array:
+        """(d,): the diagonal, averaged over the logits."""
+        return (self.root_diagonal[:-1] ** 2).mean(1)
+
+    @property
     def magnitude(self) -> Array:
         """`root_diagonal` before centring, which is what rounding errors are relative to."""
         root = self.root_diagonal

@@ -64,7 +64,6 @@ class Sampled:
 
     per_logit: bool
     passes = 0
-    needs_damping = True
 
     def _rows(self, problem: Problem) -> int:
         """Four rows per coefficient, or more if they cost little beside a step."""
@@ -84,11 +83,17 @@ class Sampled:
     def cost(self, problem: Problem) -> float:
         return 2 * costs.row_work(problem) + self._factorization(problem, self._rows(problem))
 
-    def rate(self, problem: Problem) -> float:
-        # m rows misjudge p coefficients' curvature by about √(p/m), which the gap squares.
+    def _variance(self, problem: Problem) -> float:
+        """m rows misjudge p coefficients' curvature by about √(p/m), unless they are all."""
         rows = self._rows(problem)
-        sampling = self._shape(problem)[1] / rows * (1 - rows / problem.matrix.shape[0])
-        return max(sampling, _blockwise_rate(problem) if self.per_logit else _BEST_RATE)
+        return self._shape(problem)[1] / rows * (1 - rows / problem.matrix.shape[0])
+
+    def rate(self, problem: Problem) -> float:
+        least = _blockwise_rate(problem) if self.per_logit else _BEST_RATE
+        return max(self._variance(problem), least)
+
+    def damping(self, problem: Problem) -> float:
+        return self._variance(problem) / 20
 
     def survey(self, problem: Problem, point: Point, scaling: Scaling) -> tuple[Array, Point]:
         return problem.row_lengths(point, scaling)
@@ -149,7 +154,9 @@ class RowSpace:
     """
 
     passes = 2
-    needs_damping = False
+
+    def damping(self, problem: Problem) -> float:
+        return 0
 
     def cost(self, problem: Problem) -> float:
         n, d = problem.matrix.shape

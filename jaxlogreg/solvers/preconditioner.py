@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from functools import partial
+from math import prod
 from typing import Any, Protocol
 
 import jax
@@ -19,6 +20,7 @@ RESCALE_EVERY = 20
 
 _BUILDS_PER_SURVEY = 4
 _MOST_GROWTH = 10
+_MOST_DAMPING = 0.1
 
 
 def column_scaling(problem: Problem, point: Point) -> tuple[Scaling, Point]:
@@ -66,9 +68,8 @@ class HessianModel(Protocol):
     def solve(self, problem: Problem, built: Any, gradient: Array) -> Array:
         """Roughly H⁻¹·gradient."""
 
-    @property
-    def needs_damping(self) -> bool:
-        """Whether it can miss curvature, and so overshoot."""
+    def damping(self, problem: Problem) -> float:
+        """The share of each column's curvature that makes up for what it can miss."""
 
     @property
     def passes(self) -> int:
@@ -84,8 +85,8 @@ class Preconditioner:
     """
 
     scaling: Scaling
-    reach: Array
-    """Each column's largest distance from its centre. Zero until damping needs it."""
+    first_curvatures: Array
+    """(d,): of the first scaling."""
     survey: Any
     built: Any
     builds: Array
@@ -108,40 +109,36 @@ class Preconditioner:
                 survey, _ = jax.eval_shape(model.survey, problem, point, scaling)
                 built, _ = jax.eval_shape(model.build, problem, point, survey)
         survey, built = jax.tree.map(jnp.zeros_like, (survey, built))
-        return cls(
-            scaling,
-            jnp.zeros_like(problem.l2),
-            survey,
-            built,
-            jnp.int32(0),
-            jnp.array(False),
-            model,
-        )
+        first = scaling.column_curvatures
+        return cls(scaling, first, survey, built, jnp.int32(0), jnp.array(False), model)
 
     def rescaled(
         self, problem: Problem, point: Point, decrease: Array, is_early: Array
     ) -> tuple["Preconditioner", Point]:
         """With new scales, which may grow only so far."""
-        damped, reach = problem, self.reach
+        damped = problem
         # Damping slows a fit with far rows, but one with no model to come may else crawl for long.
         if self.model is None:
-            damped, reach, point = self._damped(problem, point, jnp.where(is_early, 0, decrease))
+            share = 10 * decrease * problem.rows / prod(problem.shape)
+            share = jnp.where(is_early, 0, jnp.minimum(share, _MOST_DAMPING))
+            damped = _damped(problem, share * self.first_curvatures)
         new, point = damped.scaling(point)
         center, scale = when(problem.is_wide and is_early, partial(_softened, problem), new)
         limit = _MOST_GROWTH * self.scaling.scale
         scaling = Scaling(center, jnp.where(scale > 0, jnp.minimum(scale, limit), limit))
-        return replace(self, scaling=scaling, reach=reach), point
+        return replace(self, scaling=scaling), point
 
     def refreshed(
         self, problem: Problem, point: Point, decrease: Array
     ) -> tuple["Preconditioner", Point]:
         """After a step with this decrease. With a decrease of 0 nothing old is kept."""
-        model, reach = self.model, self.reach
+        model = self.model
         if model is None:
             scaling, point = column_scaling(problem, point)
             return replace(self, scaling=scaling), point
-        if model.needs_damping:
-            problem, reach, point = self._damped(problem, point, decrease)
+        if most := model.damping(problem):
+            share = jnp.minimum(decrease / problem.gap_unit(problem.facts.null_value), most)
+            problem = _damped(problem, share * self.scaling.column_curvatures)
         due = (self.builds % _BUILDS_PER_SURVEY == 0) | (decrease == 0)
         # The first scales are still good, unless they were softened.
         stale = (due & ((self.builds > 0) | problem.is_wide)) | (decrease == 0)
@@ -150,9 +147,8 @@ class Preconditioner:
             due, lambda old: model.survey(problem, old[1], scaling), (self.survey, point)
         )
         built, point = model.build(problem, point, survey)
-        return Preconditioner(
-            scaling, reach, survey, built, self.builds + 1, jnp.array(True), model
-        ), point
+        new = replace(self, scaling=scaling, survey=survey, built=built, is_built=jnp.array(True))
+        return replace(new, builds=self.builds + 1), point
 
     def built_at(self, problem: Problem, point: Point) -> "Preconditioner":
         """With its model built at the point of its scaling, where no damping is needed."""
@@ -176,20 +172,11 @@ class Preconditioner:
         """Of one `solve`."""
         return 0 if self.model is None else self.is_built * self.model.passes
 
-    def _damped(
-        self, problem: Problem, point: Point, decrease: Array
-    ) -> tuple[Problem, Array, Point]:
-        """The problem with at least the curvature of a fraction of each column's farthest row.
 
-        A rare column with no penalty can have almost none. Its weight would then leap, and the line
-        search would cut the whole step to nothing. The floor fades as the fit converges.
-        """
+def _damped(problem: Problem, floor: Array) -> Problem:
+    """The problem with at least this curvature in each column.
 
-        def measure(old: tuple[Array, Point]) -> tuple[Array, Point]:
-            among = problem.weights > 0
-            return problem.matrix.column_reach(among, self.scaling.center), old[1].after(1)
-
-        reach, point = when((self.reach == 0).all() & (decrease > 0), measure, (self.reach, point))
-        share = jnp.minimum(0.1 / problem.rows, decrease / (problem.shape[0] * problem.width))
-        floor = share.astype(problem.dtype) * reach**2
-        return replace(problem, l2=jnp.maximum(problem.l2, floor)), reach, point
+    A rare column with no penalty can seem to have none. Its weight would then leap, and the line
+    search would cut the whole step to nothing. The floor must fade as the fit converges.
+    """
+    return replace(problem, l2=jnp.fmax(problem.l2, floor.astype(problem.dtype)))

@@ -39,22 +39,22 @@ class Screen(NamedTuple):
 
     def advance(
         self, driver: Driver, strengths: Strengths, count: int
-    ) -> tuple["Screen", Outcome | None, np.ndarray]:
+    ) -> tuple["Screen", Outcome | None, np.ndarray | None]:
         """The next fits, up to the first that a column left out would have changed.
 
         Also the rows of the coefficients that they stand for. The others are 0.
         """
         held, size = self.coefficients[:-1].any(1) | (self.pulls == np.inf), self.size
+        if 2 * held.sum() > size:
+            return self._replace(size=4 * size), None, None
         columns = np.argpartition(np.where(held, -np.inf, -self.pulls), size)[:size]
         places = np.r_[columns, -1].astype(np.int32)
-        if 2 * held.sum() > size:
-            return self._replace(size=4 * size), None, places
         found = _follow_on(
             driver, places[:-1], self.coefficients[places], strengths, np.int32(count)
         )
         stacks, done, pulls = jax.tree.map(np.asarray, found)
         if done == 0:
-            return Screen(self.coefficients, np.maximum(self.pulls, pulls), 4 * size), None, places
+            return Screen(self.coefficients, np.maximum(self.pulls, pulls), 4 * size), None, None
         outcomes = Outcome(*(stack[:done] for stack in stacks))
         coefficients = np.zeros_like(self.coefficients)
         coefficients[places] = outcomes.coefficients[-1]

@@ -19,6 +19,8 @@ class Solver(ABC):
 
     Attributes:
         max_steps: the default of `fit`'s argument.
+        most_steps: if present, the default wherever a higher limit costs nothing: with `tol`
+            above 0, and no traced history to make room for.
         descends: whether no step raises the objective. Such a solver starts from the
             bias-only model, and is stopped when it stalls. Any other starts from zero.
         handles_l1: whether it minimises an objective with an L1 penalty.

@@ -23,7 +23,6 @@ def test_products_match_numpy(x64, shape, width):
     assert_allclose(matrix.times(w), X @ w, atol=1e-9)
     assert_allclose(matrix.column_sums(r), X.T @ r, atol=1e-9)
     assert_allclose(matrix.column_squares(r, c), (X - c).T ** 2 @ r, atol=1e-9)
-    assert_allclose(matrix.column_reach(r[:, 0] > 0, c), abs(X - c)[r[:, 0] > 0].max(0))
     assert_allclose(matrix.row_squares(w[:, 0], c), (X - c) ** 2 @ w[:, 0], atol=1e-9)
     r = abs(r) if width == 1 else r
     assert_allclose(matrix.gram(r, c)[:, -1], (rows.T * r[:, -1]) @ rows, atol=1e-9)

@@ -56,10 +56,6 @@ class HostChunks(jl.Matrix):
     def column_squares(self, row_weights, center):
         return self._sum(lambda x, r, c: (x - c).T ** 2 @ r, row_weights, center)
 
-    def column_reach(self, among, center):
-        parts = self._stack(lambda x, c: abs(x - c), center)
-        return parts[np.asarray(among)].max(0)
-
     def gram(self, row_weights, center):
         def products(x, r, c):
             rows = np.c_[x - c, np.ones(len(x))]

@@ -46,11 +46,7 @@ def test_operations_match_the_dense_ones(x64, n, chosen):
     def everything(m):
         return (
             *(m.times(w), m.times(w[:, :1]), m.column_sums(r), m.column_squares(r, center)),
-            *(
-                m.column_reach(among, center),
-                m.row_squares(w[:, 0] ** 2, center),
-                m.gram(r, center),
-            ),
+            *(m.row_squares(w[:, 0] ** 2, center), m.gram(r, center)),
             *(*m.constant_columns(among), m.take(rows).times(w), m.submatrix(rows, columns).values),
             m.take_columns(columns).column_sums(r),
         )

@@ -1,5 +1,7 @@
 """The tuned path, on problems large enough to take it."""
 
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -155,13 +157,31 @@ def test_an_easy_wide_fit_builds_no_model():
     assert auto.passes <= plain.passes
 
 
-def test_rows_of_very_unequal_lengths_get_the_steps_that_they_need():
-    rng, l2 = np.random.default_rng(0), 1e-7
-    X = sparse.random_array((3000, 4000), density=0.005, rng=0)
-    X, y = X.multiply(10 ** rng.uniform(-2, 2, (3000, 1))).tocsr(), rng.random(3000) < 0.5
+@pytest.mark.parametrize(
+    ("shape", "density", "digits", "steps"),
+    [((3000, 4000), 0.005, 4, range(1001, 6000)), ((750, 300), 0.04, 6, range(700))],
+)
+def test_rows_of_very_unequal_lengths_get_the_steps_that_they_need(shape, density, digits, steps):
+    rng, l2, n = np.random.default_rng(0), 1e-7, shape[0]
+    X = sparse.random_array(shape, density=density, rng=0)
+    X = X.multiply(10 ** rng.uniform(-digits / 2, digits / 2, (n, 1))).tocsr()
+    y = rng.random(n) < 0.5
     result = jl.fit(X, y, l2=l2, fit_intercept=False)
     assert result.converged
-    assert result.steps > jl.Auto.max_steps
+    assert result.steps in steps
     weights = result.params.weights
-    gradient = X.T @ (expit(X @ weights) - y) / len(y) + l2 * weights
+    gradient = X.T @ (expit(X @ weights) - y) / n + l2 * weights
     assert gradient @ gradient / (2 * l2) <= 1e-9 * result.objective
+
+
+@pytest.mark.slow
+def test_the_higher_limit_on_steps_holds_wherever_it_costs_no_memory(x64):
+    class Hasty(jl.Auto):
+        max_steps = 2
+
+    X, y = make_data(200, 3)
+    fit = partial(jl.fit, X, y, solver=Hasty())
+    assert fit().converged
+    assert jax.jit(lambda l2: fit(l2=l2, history=False).converged)(0.1)
+    assert jl.fit_path(X, y, l2=[1e-3, 1e-4], solver=Hasty()).converged.all()
+    assert jax.jit(lambda l2: fit(l2=l2).steps)(0.1) == fit(tol=0).steps == 2
