@@ -67,13 +67,12 @@ class Sparse(Matrix):
         starts = np.full(length + 1, counts.sum(), np.int32)
         starts[: len(sizes)] = counts.cumsum() - counts
         used, total = int(starts[-1]), _padded_chunks(int(starts[-1]))
-        filled = np.ones((used, CHUNK), bool)
-        lasts, rests = starts[1 : len(sizes) + 1][sizes > 0] - 1, (sizes[sizes > 0] - 1) % CHUNK
-        filled[lasts] = np.tri(CHUNK, dtype=bool)[rests]
+        runs = np.stack([sizes, CHUNK * counts - sizes], axis=1).ravel()
+        filled = np.tile([True, False], len(sizes)).repeat(runs)
         values, columns = (aligned_empty((total, CHUNK), kind) for kind in (dtype, np.uint32))
-        for padded, entries in (values, csr.data), (columns, csr.indices):
-            padded[lasts] = padded[used:] = 0
-            padded[:used][filled] = entries[: csr.nnz]
+        for padded, entries in (values, csr.data), (columns.view(np.int32), csr.indices):
+            padded[:] = 0
+            padded[:used].reshape(-1)[filled] = entries[: csr.nnz]
         rows = aligned_empty((total,), np.uint32)
         rows[:used], rows[used:] = np.arange(len(sizes), dtype=np.uint32).repeat(counts), length - 1
         return cls(Chunks(values, columns, rows), starts, csr.shape[1])

@@ -47,7 +47,7 @@ class Auto(Solver):
             return Newton().init(problem, params)
         if _has_pilot(problem):
             return _from_pilot(problem, params, may_move=False)
-        return _lbfgs(problem).init(problem, params, choose_model(problem))
+        return _lbfgs(problem).start(problem, problem.evaluate(params), choose_model(problem))
 
     def step(self, problem: Problem, state: State) -> State:
         if isinstance(state, ProximalNewtonState):
@@ -69,9 +69,11 @@ class Auto(Solver):
 
     def cold_init(self, problem: Problem, params: Params) -> State:
         """`init` for a caller who gave no start, so that a better one may take its place."""
+        if problem.l1 is not None or costs.is_small(problem):
+            return self.init(problem, params)
         if _has_pilot(problem):
             return _from_pilot(problem, params, may_move=True)
-        return self.init(problem, params)
+        return _lbfgs(problem).start(problem, problem.null_point(), choose_model(problem))
 
 
 def first_try(problem: Problem) -> LBFGS | None:
@@ -91,8 +93,8 @@ def _lbfgs(problem: Problem) -> LBFGS:
 
 
 def _has_pilot(problem: Problem) -> bool:
-    is_tall = _pilot_rows(problem) >= 20 * problem.shape[0] and not costs.is_small(problem)
-    return is_tall and problem.l1 is None and isinstance(choose_model(problem), Sampled)
+    is_tall = _pilot_rows(problem) >= 20 * problem.shape[0]
+    return is_tall and isinstance(choose_model(problem), Sampled)
 
 
 def _from_pilot(problem: Problem, params: Params, may_move: bool) -> LBFGSState:

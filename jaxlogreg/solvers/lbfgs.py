@@ -132,10 +132,11 @@ class LBFGS(Solver):
     def __post_init__(self) -> None:
         require_count("memory", self.memory)
 
-    def init(
-        self, problem: Problem, params: Params, model: HessianModel | None = None
-    ) -> LBFGSState:
-        scaling, point = first_scaling(problem, problem.evaluate(params))
+    def init(self, problem: Problem, params: Params) -> LBFGSState:
+        return self.start(problem, problem.evaluate(params), None)
+
+    def start(self, problem: Problem, point: Point, model: HessianModel | None) -> LBFGSState:
+        scaling, point = first_scaling(problem, point)
         return self.state_at(point, Preconditioner.unbuilt(problem, point, scaling, model))
 
     def state_at(self, point: Point, preconditioner: Preconditioner) -> LBFGSState:

@@ -91,6 +91,14 @@ class Problem(Definition):
         value = loss + self.penalty(coefficients)
         return Point(coefficients, value, gradient + self.l2_times(coefficients), passes, logits)
 
+    def null_point(self) -> Point:
+        """The point of the bias-only model. One pass, since its logits need none."""
+        coefficients = self.null_coefficients
+        logits = jnp.broadcast_to(coefficients[-1:], (len(self.weights), self.width))
+        logits = logits if self.offset is None else logits + self.offset
+        gradient = self.pull_back(self.residuals(logits))
+        return Point(coefficients, self.loss_at(logits), gradient, jnp.ones((), self.dtype), logits)
+
     def line(self, point: Point, direction: Array) -> Line:
         """The objective along a direction. One pass."""
         direction = finite_or_zero(direction)
