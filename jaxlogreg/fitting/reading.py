@@ -75,9 +75,8 @@ def _from_frame(X: Any, names: tuple | None) -> Features:
             raise ValueError(f"X lacks columns that the model was fitted on: {missing}.")
         frame = frame.select(nw.col(*names))
     native = frame.to_native()
-    dtype = _float_type(
-        frame, frozenset(native.dtypes if hasattr(native, "dtypes") else native.schema.types)
-    )
+    types = getattr(native, "dtypes", None)
+    dtype = _float_type(frame, frozenset(native.schema.types if types is None else types))
 
     def read(rows: slice) -> np.ndarray:
         whole = rows.indices(len(native)) == (0, len(native), 1)

@@ -11,7 +11,7 @@ import numpy as np
 from jax import lax
 
 from jaxlogreg.fitting.checkpoints import Keeper
-from jaxlogreg.fitting.checks import Checks, as_numbers, namespace
+from jaxlogreg.fitting.checks import Checks, as_numbers
 from jaxlogreg.fitting.compilations import make_room_for
 from jaxlogreg.fitting.derivatives import Fitted, with_derivative
 from jaxlogreg.fitting.progress import RING, run_from_host
@@ -98,7 +98,7 @@ def read_max_steps(solver: Any, max_steps: int | None) -> int:
 def read_rule(solver: Any, tol: Any, max_steps: int | None, problem: Problem) -> Rule:
     tol, limit = read_tol(tol, problem.dtype), np.int32(read_max_steps(solver, max_steps))
     if max_steps is None and hasattr(solver, "most_steps"):
-        limit = namespace(tol).where(tol > 0, np.int32(solver.most_steps), limit)[()]
+        limit += (tol > 0) * np.int32(solver.most_steps - limit)
     return Rule(tol, limit)  # type: ignore[arg-type]
 
 

@@ -78,7 +78,7 @@ class Auto(Solver):
 
 def first_try(problem: Problem) -> LBFGS | None:
     """A solver with no model, if the mere room for one would cost more than an easy fit."""
-    is_large = model_size(problem) > max(2 * problem.matrix.cells, 2**20)
+    is_large = model_size(problem) > max(2 * problem.matrix.cells, 2**18)
     if problem.l1 is not None or not is_large or (model := choose_model(problem)) is None:
         return None
     price = costs.in_steps(problem, model.cost(problem))

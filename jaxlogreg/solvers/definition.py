@@ -135,7 +135,7 @@ class Definition:
         return jnp.pad(self.l2, (0, 1))[:, None]
 
     def penalty(self, coefficients: Array) -> Array:
-        squares = half_squares(coefficients[:-1], self.l2)
+        squares = half_squares(coefficients, self.l2_column[:, 0])  # A slice would be a copy.
         return (
             squares if self.l1 is None else squares + inner(self.l1_column, jnp.abs(coefficients))
         )

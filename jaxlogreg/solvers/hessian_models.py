@@ -83,6 +83,9 @@ class Sampled:
     def cost(self, problem: Problem) -> float:
         return 2 * costs.row_work(problem) + self._factorization(problem, self._rows(problem))
 
+    def survey_cost(self, problem: Problem) -> float:
+        return 0
+
     def _variance(self, problem: Problem) -> float:
         """m rows misjudge p coefficients' curvature by about √(p/m), unless they are all."""
         rows = self._rows(problem)
@@ -159,8 +162,11 @@ class RowSpace:
         return 0
 
     def cost(self, problem: Problem) -> float:
+        return self.survey_cost(problem) + problem.width * costs.cholesky(problem.matrix.shape[0])
+
+    def survey_cost(self, problem: Problem) -> float:
         n, d = problem.matrix.shape
-        return n * n * d + problem.width * costs.cholesky(n)
+        return n * n * d
 
     def rate(self, problem: Problem) -> float:
         return _blockwise_rate(problem) ** 0.5  # The root, since its steps make twice the passes.

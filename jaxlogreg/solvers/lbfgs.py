@@ -259,7 +259,7 @@ def _new_model_pays(
     problem: Problem, model: HessianModel, state: LBFGSState, coming: Array
 ) -> Array:
     """Whether to build, judged by the steps that it costs and the pace that it would gain."""
-    price = costs.in_steps(problem, model.cost(problem))
+    price = state.preconditioner.price(problem)
     pace, model_pace = jnp.maximum(state.pace, 1e-3), -log(model.rate(problem))
     unit = problem.gap_unit(state.point.value)
     goal = _TYPICAL_GOAL[problem.dtype.itemsize] * unit

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlogreg.matrices.dense import Dense
+from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.control import when
 from jaxlogreg.solvers.curvature import Scaling
 from jaxlogreg.solvers.points import Point
@@ -54,7 +55,10 @@ class HessianModel(Protocol):
     """A way to approximate the Hessian. Methods that read X return the point with their passes."""
 
     def cost(self, problem: Problem) -> float:
-        """Of one `build`, in the units of `costs`."""
+        """Of a `survey` and a `build`, in the units of `costs`."""
+
+    def survey_cost(self, problem: Problem) -> float:
+        """The part of that which most later builds are spared."""
 
     def rate(self, problem: Problem) -> float:
         """The factor by which a step is expected to shrink the gap with a fresh model."""
@@ -139,7 +143,7 @@ class Preconditioner:
         if most := model.damping(problem):
             share = jnp.minimum(decrease / problem.gap_unit(problem.facts.null_value), most)
             problem = _damped(problem, share * self.scaling.column_curvatures)
-        due = (self.builds % _BUILDS_PER_SURVEY == 0) | (decrease == 0)
+        due = self._needs_survey | (decrease == 0)
         # The first scales are still good, unless they were softened.
         stale = (due & ((self.builds > 0) | problem.is_wide)) | (decrease == 0)
         scaling, point = when(stale, lambda old: problem.scaling(old[1]), (self.scaling, point))
@@ -149,6 +153,18 @@ class Preconditioner:
         built, point = model.build(problem, point, survey)
         new = replace(self, scaling=scaling, survey=survey, built=built, is_built=jnp.array(True))
         return replace(new, builds=self.builds + 1), point
+
+    @property
+    def _needs_survey(self) -> Array:
+        return self.builds % _BUILDS_PER_SURVEY == 0
+
+    def price(self, problem: Problem) -> Array:
+        """Of the next model, in steps with the present one."""
+        assert self.model is not None
+        whole = self.model.cost(problem)
+        with_survey = costs.in_steps(problem, whole)
+        without = costs.in_steps(problem, whole - self.model.survey_cost(problem))
+        return jnp.where(self._needs_survey, with_survey, without) / (1 + self.passes / 2)
 
     def built_at(self, problem: Problem, point: Point) -> "Preconditioner":
         """With its model built at the point of its scaling, where no damping is needed."""

@@ -38,7 +38,7 @@ class Watch(NamedTuple):
     next_examination: Array
     failures: Array
     lows: Array
-    """The lowest objective, gradient and estimate so far."""
+    """The lowest objective, gradient's L1 norm and estimate so far."""
     last_low: Array
 
 
@@ -67,7 +67,7 @@ def observe(
     before, point = points
     # From the slope, since a difference of objectives would round to 0 too early.
     estimate = jnp.abs(problem.first_order_change(before, point.coefficients)) / 2
-    measures = jnp.stack([point.value, jnp.abs(problem.subgradient(point)).max(), estimate])
+    measures = jnp.stack([point.value, jnp.abs(problem.subgradient(point)).sum(), estimate])
     progressed = (measures < watch.lows).any() | (not descends)
     watch = watch._replace(
         certificate=no_certificate(problem) if certificate is None else certificate,

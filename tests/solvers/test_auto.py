@@ -112,7 +112,6 @@ def test_no_copy_of_x(solver, classes):
     assert temporaries < 0.5 * 4 * X.size
 
 
-@pytest.mark.slow
 def test_far_rows_do_not_keep_their_columns_slow():
     rng, X = np.random.default_rng(0), sparse.random_array((3000, 3000), density=0.01, rng=0)
     X.data = abs(rng.standard_t(2, X.nnz))
@@ -122,7 +121,13 @@ def test_far_rows_do_not_keep_their_columns_slow():
     assert result.steps <= 12  # The first scales alone take 15.
 
 
-@pytest.mark.slow
+def test_a_stale_row_space_model_is_renewed_for_the_price_of_its_factorisation():
+    rng = np.random.default_rng(0)
+    X = rng.standard_t(2.5, (360, 900))
+    y = (X @ rng.standard_normal((900, 5))).argmax(1)
+    assert_solves(X, y, "softmax", l2=1 / 360, most_passes=195)  # At the whole price, 226.
+
+
 def test_a_wide_fit_that_plain_steps_cannot_finish_starts_again_with_a_model():
     rng, X = np.random.default_rng(0), sparse.random_array((1200, 1500), density=0.02, rng=0)
     X, y = X.multiply(10 ** rng.uniform(-3, 3, (1200, 1))), rng.random(1200) < 0.5
@@ -133,7 +138,6 @@ def test_a_wide_fit_that_plain_steps_cannot_finish_starts_again_with_a_model():
     assert len(result.history.objective) == result.steps + 1
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(("stretch", "most_passes"), [(1, 12), (1e4, 80)])
 def test_a_tall_fit_from_a_start_of_the_callers_has_a_model_at_once(stretch, most_passes):
     X, y = make_data(200_000, 20, correlation=0.9)
@@ -145,7 +149,6 @@ def test_a_tall_fit_from_a_start_of_the_callers_has_a_model_at_once(stretch, mos
     assert result.history.objective[0] == pytest.approx(jl.loss(start, X, y, sample_weight=weights))
 
 
-@pytest.mark.slow
 def test_an_easy_wide_fit_builds_no_model():
     X, y = make_data(500, 1900, correlation=0)
     auto, plain = (
@@ -174,7 +177,6 @@ def test_rows_of_very_unequal_lengths_get_the_steps_that_they_need(shape, densit
     assert gradient @ gradient / (2 * l2) <= 1e-9 * result.objective
 
 
-@pytest.mark.slow
 def test_the_higher_limit_on_steps_holds_wherever_it_costs_no_memory(x64):
     class Hasty(jl.Auto):
         max_steps = 2
