@@ -132,7 +132,7 @@ def table(races: report.Races) -> str:
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m bench.sweep", description=__doc__)
     add = parser.add_argument
-    add("--seed", type=int, default=5, help="0 to 4 were used in tuning")
+    add("--seed", type=int, default=6, help="0 to 5 were used in tuning")
     add("--problems", type=int, nargs="+", default=range(40), help="their numbers")
     add("--peers", nargs="+", choices=list(CONTENDERS), default=[*PEERS, *OUR_OTHERS], metavar="P")
     add("--max-seconds", type=float, default=30, help="for one call")
