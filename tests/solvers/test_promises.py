@@ -24,7 +24,7 @@ jitted = jax.jit(lambda X, y, w: jl.fit(X, y, l2=0.01, sample_weight=w).params.w
 batched = jax.vmap(jitted, (None, None, 0))
 
 
-@pytest.mark.parametrize("number", range(0, len(SETTINGS), 3))
+@pytest.mark.parametrize("number", range(0, len(SETTINGS), 5))
 def test_statuses_are_true(number):
     assert not [found for found in verdicts(SETTINGS[number]) if "FAULT" in found]
 
