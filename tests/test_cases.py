@@ -99,6 +99,7 @@ def test_any_labels_in_any_order(fit, labels, order):
     assert_array_equal(jl.predict(result.params, [[0], [1]]), np.array(labels), strict=True)
 
 
+@pytest.mark.slow
 def test_two_class_softmax(fit):
     result = fit(T_X, T_Y, family="softmax")
     assert result.converged
@@ -133,6 +134,7 @@ def test_separation(fit, X, y):
     fit.badly_scaled(X, y, l2=1e-2)
 
 
+@pytest.mark.slow
 def test_more_features_than_rows_never_converges(fit):
     X = np.random.default_rng(0).normal(size=(6, 20))
     assert fit.quietly(X, [0, 1, 2, 0, 1, 2]).status == jl.Status.SEPARATED
@@ -161,6 +163,7 @@ def test_saturated_row_is_not_separation(fit):
         assert_is_t(result, fit)
 
 
+@pytest.mark.slow
 def test_exact_least_squares(fit):
     x = np.array([-1.0, -0.3, 0.1, 0.7, 1.1])
     result = fit(x[:, None], 2 * x + 0.5, family="gaussian")
@@ -193,6 +196,7 @@ def test_class_without_weight(fit):
 @pytest.mark.parametrize(
     ("name", "dtype"), [*((name, np.float32) for name in SOLVERS), ("Auto", np.float64)]
 )
+@pytest.mark.slow
 def test_bad_input_under_jit_gives_a_status(name, dtype):
     fit = Fitter(name, dtype)
     X, y, weights = T_X.astype(fit.dtype), np.array([0, 1, 2, 0, 1, 2, 2, 0]), np.ones(8)
@@ -216,6 +220,7 @@ def test_bad_input_under_jit_gives_a_status(name, dtype):
 
 
 @pytest.mark.parametrize("dtype", TOL)
+@pytest.mark.slow
 def test_softmax_warm_start_continues_newton(dtype):
     X, y = load_iris(return_X_y=True)
     options = {"l2": 0.01, "solver": jl.Newton(), "tol": 0}

@@ -65,6 +65,7 @@ def test_islr_default(data_file):
 
 @pytest.mark.parametrize("dtype", ["float32", "float64"])
 @pytest.mark.parametrize("name", SOLVERS)
+@pytest.mark.slow
 def test_endometrial_is_separated(data_file, name, dtype):
     table = pd.read_csv(data_file("endometrial/endometrial.csv"))
     with pytest.warns(jl.ConvergenceWarning, match="separated"):

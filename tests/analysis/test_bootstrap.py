@@ -12,6 +12,7 @@ slow = pytest.mark.slow
 X, Y = make_data(400, 2)
 
 
+@pytest.mark.slow
 def test_the_spread_is_the_sandwich_and_the_ends_are_percentiles():
     found = jl.bootstrap(pd.DataFrame(X, columns=["a", "b"]), np.array(["no", "yes"])[Y], level=0.9)
     model = sm.Logit(Y, np.c_[X, np.ones(400)]).fit(disp=0, cov_type="HC0")

@@ -35,6 +35,7 @@ def test_each_point_is_as_accurate_as_a_single_fit(options, share):
 
 
 @pytest.mark.parametrize("shape", [(64, 5), pytest.param((3000, 150), marks=pytest.mark.slow)])
+@pytest.mark.slow
 def test_ridge_paths(shape):
     X, y = make_data(*shape)
     path = jl.fit_path(X, y, l2=[10, 0.1, 1e-3, 0])
@@ -59,6 +60,7 @@ def test_the_largest_penalty_allows_for_free_features_and_offsets():
 @pytest.mark.parametrize(
     ("family", "l1_ratio"), [("binary", 1), pytest.param("softmax", 0.05, marks=pytest.mark.slow)]
 )
+@pytest.mark.slow
 def test_screening_a_wide_path_misses_no_feature(family, l1_ratio):
     X, y = make_data(40, 2100, family)
     path = jl.fit_path(X, y, l1_ratio=l1_ratio, count=25)
@@ -113,6 +115,7 @@ def test_names_plots_and_saving(tmp_path):
         (sk.brier_score_loss, sk.brier_score_loss, np.argmin),
     ],
 )
+@pytest.mark.slow
 def test_scores_are_those_of_fits_to_the_training_rows_alone(metric, theirs, pick):
     weights, offset, l1 = RNG.integers(1, 4, 64), RNG.normal(size=64) / 4, [0.2, 0.05, 0.001]
     model = {"standardize": True, "class_weight": "balanced"}

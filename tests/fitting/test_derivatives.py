@@ -60,6 +60,7 @@ def summary_of(result):
         pytest.param("softmax", 0.02, {}, marks=slow),
     ],
 )
+@pytest.mark.slow
 def test_every_argument_to_second_order(x64, family, l1, options):
     at, along = soft_problem(family)
     if l1:
@@ -99,6 +100,7 @@ def test_every_solver(x64, solver):
         pytest.param(lambda f: jax.jit(jax.grad(lambda v: jax.vmap(f)(v).sum())), marks=slow),
     ],
 )
+@pytest.mark.slow
 def test_any_order_on_float64_data_with_x64_off(transform):
     strengths = np.float32([0.01, 0.1, 1])
     expected = [slope(validation_loss, float(l2)) for l2 in strengths]

@@ -145,6 +145,7 @@ def test_no_intercept(name):
 
 @pytest.mark.parametrize("name", LINE_SEARCHED)
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.slow
 def test_a_start_at_which_every_row_is_saturated(name, dtype):
     X, y = make_data(100, 3)
     X[:, 2] = 2
@@ -224,6 +225,7 @@ def test_a_tolerance_below_rounding_stalls():
         assert jl.fit(X.astype(np.float32), y, tol=1e-20).status == jl.Status.STALLED
 
 
+@pytest.mark.slow
 def test_progress_bar_only_if_asked_or_on_a_terminal(capsys):
     X, y = make_data(100, 3)
     jl.fit(X, y, solver=jl.LBFGS(memory=3))

@@ -94,6 +94,7 @@ def test_single_rows_of_differing_lengths_share_compilations(compilations):
 @pytest.mark.parametrize(
     "name", ["Auto", *(pytest.param(n, marks=pytest.mark.slow) for n in list(LINE_SEARCHED)[1:])]
 )
+@pytest.mark.slow
 def test_solvers_with_standardize_and_a_bias(name):
     X = sparse.random_array((4000, 60), density=0.05, rng=0) * np.geomspace(0.01, 100, 60)
     y, variances = labels(X), X.toarray().var(0)
@@ -135,6 +136,7 @@ def test_wide_fits_never_form_a_dense_matrix(count):
     )
 
 
+@pytest.mark.slow
 def test_columns_too_rare_to_beat_the_penalty_are_left_out_safely():
     common, rare = (
         sparse.random_array((2000, d), density=p, rng=0) for d, p in ((30, 0.1), (9000, 3e-4))
@@ -176,6 +178,7 @@ def test_columns_of_one_row_merge_and_change_nothing(count):
     assert_array_equal(X.indices, before)
 
 
+@pytest.mark.slow
 def test_under_jit_and_grad_in_float32():
     X = sparse.random_array((300, 20), density=0.1, rng=0)
     y, packed = labels(X), jl.sparse(X)

@@ -42,6 +42,7 @@ class Batches:
 
 
 @pytest.mark.parametrize("name", SOLVERS)
+@pytest.mark.slow
 def test_every_solver_takes_the_same_steps(small_memory, name):
     X, y = make_data(700, 3, "softmax")
     words, weights, offset = np.array(["c", "a", "b"])[y], np.arange(700) % 3, np.sin(X)

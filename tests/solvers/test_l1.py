@@ -16,6 +16,7 @@ both = pytest.mark.parametrize("solver", L1_SOLVERS, ids=repr)
 
 
 @pytest.mark.parametrize("solver", [*L1_SOLVERS, jl.ProximalNewton()], ids=repr)
+@pytest.mark.slow
 def test_a_feature_with_no_gradient_at_the_start_enters_later(solver):
     X, y = [[1, 4], [2, 1], [3, 3], [4, 2]], [0, 0, 1, 1]
     result = jl.fit(X, y, l1=0.1, solver=solver, tol=1e-13)
@@ -32,6 +33,7 @@ def test_a_feature_with_no_gradient_at_the_start_enters_later(solver):
     + [("softmax", jl.FISTA())],
     ids=str,
 )
+@pytest.mark.slow
 def test_every_family_with_weights_offsets_and_strengths_by_feature(family, solver):
     X, y = make_data(50, 5, family)
     rng = np.random.default_rng(0)

@@ -37,6 +37,7 @@ def test_every_solver_reaches_the_optimum_of_every_family(name, family):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.slow
 def test_newton_direction_is_that_of_autodiff(x64, family):
     X, y = make_data(80, 4, family)
     problem = jl.make_problem(X + 3, y, l2=0.05, family=family)
