@@ -15,6 +15,7 @@ from jaxlogreg.solvers.hessian_models import MODEST_SIZE, Sampled, choose_model,
 from jaxlogreg.solvers.lbfgs import LBFGS, LBFGSState
 from jaxlogreg.solvers.newton import Newton, NewtonState
 from jaxlogreg.solvers.points import Point
+from jaxlogreg.solvers.pooled import pays_to_pool
 from jaxlogreg.solvers.preconditioner import Preconditioner
 from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.proximal_newton import ProximalNewton, ProximalNewtonState
@@ -47,7 +48,7 @@ class Auto(Solver):
             return Newton().init(problem, params)
         if _has_pilot(problem):
             return _from_pilot(problem, params, may_move=False)
-        return _lbfgs(problem).start(problem, problem.evaluate(params), choose_model(problem))
+        return _from_point(problem, problem.evaluate(params))
 
     def step(self, problem: Problem, state: State) -> State:
         if isinstance(state, ProximalNewtonState):
@@ -73,7 +74,7 @@ class Auto(Solver):
             return self.init(problem, params)
         if _has_pilot(problem):
             return _from_pilot(problem, params, may_move=True)
-        return _lbfgs(problem).start(problem, problem.null_point(), choose_model(problem))
+        return _from_point(problem, problem.null_point())
 
 
 def first_try(problem: Problem) -> LBFGS | None:
@@ -90,6 +91,14 @@ def first_try(problem: Problem) -> LBFGS | None:
 def _lbfgs(problem: Problem) -> LBFGS:
     # Sparse X may be little larger than the coefficients, and then each pair costs half a pass.
     return LBFGS(min(max(problem.matrix.cells // (8 * prod(problem.shape)), 4), LBFGS.memory))
+
+
+def _from_point(problem: Problem, point: Point) -> LBFGSState:
+    state = _lbfgs(problem).start(problem, point, choose_model(problem))
+    if not pays_to_pool(problem):
+        return state
+    preconditioner, point = state.preconditioner.with_pooled(problem, state.point)
+    return state._replace(point=point, preconditioner=preconditioner)
 
 
 def _has_pilot(problem: Problem) -> bool:

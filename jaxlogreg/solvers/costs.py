@@ -48,6 +48,10 @@ def cholesky(size: int) -> float:
     return size**2 * (size / 2 + 15 * _READ)
 
 
+def eigenvectors(size: int) -> float:
+    return 10 * size**3
+
+
 def factorization(rows: int, blocks: int, size: int) -> float:
     """Forming such a Hessian from so many rows, and factorising it."""
     return rows * hessian_row(blocks, size) + cholesky(size) * blocks

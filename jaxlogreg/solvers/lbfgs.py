@@ -169,7 +169,7 @@ class LBFGS(Solver):
         )
 
         step, change = length * direction, point.gradient - start.gradient
-        gain = inner(step, change) / inner(change, problem.solve(preconditioner.scaling, change))
+        gain = inner(step, change) / inner(change, preconditioner.solve_unbuilt(problem, change))
         # A model of the Hessian has the right size already.
         gain = jnp.where((gain > 0) & (gain < jnp.inf) & ~preconditioner.is_built, gain, 1)
         slope = -inner(start.gradient, direction)
@@ -214,18 +214,21 @@ def _rescale_if_due(problem: Problem, state: LBFGSState) -> LBFGSState:
     """
     old, model = state.preconditioner, state.preconditioner.model
     is_cheap = model is not None and costs.in_steps(problem, model.cost(problem)) < 5
-    if is_cheap or not problem.rescale:
+    if (is_cheap and old.pooled is None) or not problem.rescale:
         return state
 
     is_early = ~old.is_built & ((state.age == 2) | (state.age == 6))
-    due = when(is_early, lambda _: problem.has_far_rows(state.point), is_early)
+    due = is_early  # The classes' centres part in the first steps, whatever the rows.
+    if old.pooled is None:
+        due = when(is_early, lambda _: problem.has_far_rows(state.point), is_early)
     due |= ~old.is_built & (state.age % RESCALE_EVERY == 0) & (state.age > 0)
 
     def rescale(carry: tuple[Preconditioner, Point]) -> tuple[Preconditioner, Point]:
         return carry[0].rescaled(problem, carry[1], state.decrease, is_early)
 
     new, point = when(due, rescale, (old, state.point))
-    return state._replace(point=point, preconditioner=new)
+    gain = state.gain if old.pooled is None else jnp.where(due, 1, state.gain)
+    return state._replace(point=point, preconditioner=new, gain=gain)
 
 
 def _refresh_if_it_pays(

@@ -14,6 +14,7 @@ from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.control import when
 from jaxlogreg.solvers.curvature import Scaling
 from jaxlogreg.solvers.points import Point
+from jaxlogreg.solvers.pooled import Pooled
 from jaxlogreg.solvers.problem import Problem
 
 RESCALE_EVERY = 20
@@ -85,7 +86,8 @@ class HessianModel(Protocol):
 class Preconditioner:
     """Centred and scaled columns at first, which is all that an easy problem needs.
 
-    A refresh builds the model of the Hessian. With no model, it only takes the scales anew.
+    With many classes their pooled correlations may join the scales. A refresh builds the model of
+    the Hessian, which replaces both. With no model, it only takes the scales anew.
     """
 
     scaling: Scaling
@@ -96,6 +98,7 @@ class Preconditioner:
     builds: Array
     is_built: Array
     model: HessianModel | None = field(metadata={"static": True})
+    pooled: Pooled | None = None
 
     @classmethod
     def unbuilt(
@@ -130,7 +133,13 @@ class Preconditioner:
         center, scale = when(problem.is_wide and is_early, partial(_softened, problem), new)
         limit = _MOST_GROWTH * self.scaling.scale
         scaling = Scaling(center, jnp.where(scale > 0, jnp.minimum(scale, limit), limit))
-        return replace(self, scaling=scaling), point
+        rescaled = replace(self, scaling=scaling)
+        return (rescaled, point) if self.pooled is None else rescaled.with_pooled(damped, point)
+
+    def with_pooled(self, problem: Problem, point: Point) -> tuple["Preconditioner", Point]:
+        """At the point of its scaling."""
+        pooled, point = Pooled.at(problem, point, self.scaling)
+        return replace(self, pooled=pooled), point
 
     def refreshed(
         self, problem: Problem, point: Point, decrease: Array
@@ -176,12 +185,17 @@ class Preconditioner:
     def solve(self, problem: Problem, gradient: Array) -> Array:
         model = self.model
         if model is None:
-            return problem.solve(self.scaling, gradient)
+            return self.solve_unbuilt(problem, gradient)
         return lax.cond(
             self.is_built,
             lambda: model.solve(problem, self.built, gradient),
-            lambda: problem.solve(self.scaling, gradient),
+            lambda: self.solve_unbuilt(problem, gradient),
         )
+
+    def solve_unbuilt(self, problem: Problem, gradient: Array) -> Array:
+        if self.pooled is None:
+            return problem.solve(self.scaling, gradient)
+        return self.pooled.solve(problem, gradient)
 
     @property
     def passes(self) -> Array | int:
