@@ -6,7 +6,7 @@ H is singular. The second is what makes the result exact.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -131,8 +131,33 @@ def _between(old: Iterate, new: Iterate, share: Array) -> Iterate:
     return new._replace(step=step, gradient=gradient)
 
 
+def _proximal_steps(model: LassoModel, curvature: Curvature, now: Iterate, count: Any) -> Iterate:
+    """Accelerated proximal gradient steps, each with one product.
+
+    Coordinate descent is no faster on CPU, and an accelerator starts kernels for each coordinate.
+    """
+
+    def advance(_: Array, carry: tuple) -> tuple:
+        last, ahead, rate, age = carry
+        step = _threshold(model.start, ahead.step, ahead.gradient, model.l1, rate * model.inverse)
+        new, change = curvature.moved(ahead, step), step - ahead.step
+        bend = inner(change, new.gradient - ahead.gradient)
+        # The rate at which this step would have been exact.
+        exact = jnp.where(bend > 0, inner(change**2, model.diagonal) / bend, rate)
+        fits = rate < 1.3 * exact
+        new = _between(ahead, new, jnp.where(fits, 1, exact / rate))
+        uphill = inner(change * model.diagonal, new.step - last.step) < 0
+        age = jnp.where(fits & ~uphill, age + 1, 0)
+        ahead = _between(last, new, 1 + age / (age + 3))
+        grown = jnp.where(now.products == 0, exact, 1.05 * rate)
+        return new, ahead, jnp.where(fits, grown, 0.9 * exact), age
+
+    one = jnp.ones((), model.start.dtype)
+    return lax.fori_loop(0, count, advance, (now, now, one, 0 * one))[0]
+
+
 class GramCurvature(NamedTuple):
-    """H as a matrix: coordinate descent, then Cholesky."""
+    """H as a matrix, whose faces Cholesky solves."""
 
     matrix: Array
 
@@ -148,23 +173,8 @@ class GramCurvature(NamedTuple):
         return now._replace(step=step, gradient=now.gradient + change)
 
     def find_face(self, model: LassoModel, now: Iterate, goal: Array) -> Iterate:
-        size, inverse = len(model.start), model.inverse
-
-        def update(i: Array, carry: tuple) -> tuple:
-            step, gradient = carry
-            new = _threshold(model.start[i], step[i], gradient[i], model.l1[i], inverse[i])
-            return step.at[i].set(new), gradient + (new - step[i]) * self.matrix[i]
-
-        def sweep(carry: tuple) -> tuple:
-            old, sweeps = carry
-            step, gradient = lax.fori_loop(jnp.uint32(0), jnp.uint32(size), update, old[:2])
-            return old._replace(step=step, gradient=gradient), sweeps + 1
-
-        def worthwhile(carry: tuple) -> Array:
-            # So many sweeps cost about as much as the factorisation.
-            return (carry[1] == 0) | ((carry[1] < 2 + size // 32) & (model.misfit(carry[0]) > goal))
-
-        return lax.while_loop(worthwhile, sweep, (now, jnp.int32(0)))[0]
+        # So many cost about as much as the factorisation.
+        return _proximal_steps(model, self, now, 8 + len(model.start) // 8)
 
     def solve_face(
         self, model: LassoModel, now: Iterate, face: Array, goal: Array
@@ -178,7 +188,7 @@ class GramCurvature(NamedTuple):
 
 
 class ProductCurvature(NamedTuple):
-    """H through products with X: accelerated proximal gradient steps, then conjugate gradients."""
+    """H through products with X, whose faces conjugate gradients solve."""
 
     multiply: Callable[[Array], Array]
     budget: Array
@@ -196,29 +206,9 @@ class ProductCurvature(NamedTuple):
         return now._replace(step=step, gradient=gradient, products=now.products + 1)
 
     def find_face(self, model: LassoModel, now: Iterate, goal: Array) -> Iterate:
-        def advance(_: Array, carry: tuple) -> tuple:
-            last, ahead, rate, age = carry
-            step = _threshold(
-                model.start, ahead.step, ahead.gradient, model.l1, rate * model.inverse
-            )
-            new, change = self.moved(ahead, step), step - ahead.step
-            bend = inner(change, new.gradient - ahead.gradient)
-            # The rate at which this step would have been exact.
-            exact = jnp.where(bend > 0, inner(change**2, model.diagonal) / bend, rate)
-            fits = rate < 1.3 * exact
-            new = _between(ahead, new, jnp.where(fits, 1, exact / rate))
-            uphill = inner(change * model.diagonal, new.step - last.step) < 0
-            age = jnp.where(fits & ~uphill, age + 1, 0)
-            ahead = _between(last, new, 1 + age / (age + 3))
-            grown = jnp.where(now.products == 0, exact, 1.05 * rate)
-            return new, ahead, jnp.where(fits, grown, 0.9 * exact), age
-
         # As many products as all the work so far. Where faces keep changing, only these help.
-        count = jnp.clip(now.products, 2, jnp.maximum(self.budget - now.products, 2)).astype(
-            jnp.int32
-        )
-        one = jnp.ones((), model.start.dtype)
-        return lax.fori_loop(jnp.int32(0), count, advance, (now, now, one, 0 * one))[0]
+        count = jnp.clip(now.products, 2, jnp.maximum(self.budget - now.products, 2))
+        return _proximal_steps(model, self, now, count.astype(jnp.int32))
 
     def solve_face(
         self, model: LassoModel, now: Iterate, face: Array, goal: Array

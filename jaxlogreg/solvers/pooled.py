@@ -12,7 +12,6 @@ from jaxlogreg.solvers.points import Point
 from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.sampling import importance_sample
 
-
 # With fewer of either, a Hessian for each logit costs little more and fits better.
 _MANY_LOGITS = 16
 _MANY_COLUMNS = 32

@@ -15,6 +15,7 @@ PROGRAMS = {
     "small": ((100, 3), jl.fit),
     "tall": ((1_000_000, 64), lambda X, y: jl.fit(X, y, l2=1e-3, standardize=True)),
     "softmax": ((50_000, 300), lambda X, y: jl.fit(X, y, l2=1e-3, num_classes=10)),
+    "probe": ((50_000, 64), lambda X, y: jl.fit(X, y, l2=1e-3, num_classes=100)),
     "wide": ((200, 5000), lambda X, y: jl.fit(X, y, l2=1e-3)),
     "l1": ((10_000, 100), lambda X, y: jl.fit(X, y, l1=1e-3)),
     "minibatches": ((10_000, 9), lambda X, y: jl.fit(X, y, solver=jl.Optax(optax.adam(0.1), 64))),

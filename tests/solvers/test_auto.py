@@ -11,7 +11,9 @@ from scipy.special import expit
 from sklearn.datasets import load_digits
 
 import jaxlogreg as jl
+from bench import probe
 from jaxlogreg.solvers.auto import first_try
+from jaxlogreg.solvers.pooled import pays_to_pool
 from tests.reference import TOL, Reference, make_data
 
 pytestmark = pytest.mark.slow
@@ -71,6 +73,34 @@ def test_nan_in_a_row_that_no_sample_holds():
 def test_each_model_of_the_hessian(n, d, family, width):
     X, y = make_data(n, d, family, width, correlation=0.9)
     assert_solves(X, y, family, l2=1 / n, most_passes=100)
+
+
+@pytest.mark.parametrize(
+    ("family", "dtype", "fit_intercept"),
+    [("softmax", np.float32, True), ("softmax", float, False), ("multilabel", float, True)],
+)
+def test_many_classes_share_their_correlations_whatever_the_columns(family, dtype, fit_intercept):
+    X, y = make_data(4000, 40, family, 16, correlation=0.95)
+    rng = np.random.default_rng(0)
+    X[:, 0], X[:, 1], X[:, 2] = rng.standard_cauchy(len(X)), rng.random(len(X)) < 0.002, 7
+    X[:, 3], X[:, 4] = X[:, 5] + 50, 2 * X[:, 5]
+    X, scale = X.astype(dtype), 2.0 ** rng.integers(-27, 28, 40)
+    options = {"family": family, "l2": 1e-4 * scale**2, "fit_intercept": fit_intercept}
+    scaled = X * scale.astype(dtype)
+    assert pays_to_pool(jl.make_problem(scaled, y, **options))
+    result = jl.fit(scaled, y, **options)
+    params = jl.Params(result.params.weights * scale[:, None], result.params.bias)
+    assert result.converged
+    reference = Reference(X, y, family, 1e-4, fit_intercept=fit_intercept)
+    assert reference.gap(params) <= 10 * TOL[X.dtype.type]
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_linear_probe_takes_few_steps(form):
+    X, y = map(np.asarray, probe.draw(6000, 200, 60))
+    result, reference = jl.fit(form(X), y, l2=1 / 6000), Reference(X, y, "softmax", 1 / 6000)
+    assert abs(reference.gradient(reference.pack(result.params))).max() < 1e-4
+    assert result.steps <= 14  # Without the correlations, 32.
 
 
 def test_wide_float32_columns_of_any_scale():
