@@ -16,7 +16,7 @@ from jaxlogreg.solvers.local_model import Proposal
 from jaxlogreg.solvers.points import Line, Point
 from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.solver import Solver
-from jaxlogreg.solvers.working_sets import GramRung, Request, ladder
+from jaxlogreg.solvers.working_sets import GramRung, Request, is_worth_filling, ladder
 
 _LEAST_GROWTH = 16
 # The relative decrease below which a step may prove something.
@@ -180,13 +180,16 @@ def _propose(problem: Problem, state: ProximalNewtonState) -> tuple[ProximalNewt
     leap = jnp.maximum(jnp.minimum(entering // 4, problem.rows // 4), _LEAST_GROWTH)
     needed = count + jnp.minimum(entering, jnp.maximum(count // 2, leap))
     smallest = sum(jnp.int32(rung.size < needed + needed // 4) for rung in rungs[:-1])
+    grams = sum(isinstance(rung, GramRung) for rung in rungs)
+    if 0 < grams < len(rungs) and is_worth_filling(problem, rungs[grams - 1]):
+        has_room = count < 0.9 * rungs[grams - 1].size
+        smallest = jnp.where(has_room, jnp.minimum(smallest, grams - 1), smallest)
     # A set that lacks only lesser violators will do until they are the worst.
     violation = jnp.where(held, jnp.where(problem.l1 > 0, jnp.abs(pull - 1), 0), priority - 1)
     missed, covered = (
         jnp.where(side, violation, 0).max() for side in (~state.inside, state.inside)
     )
     outgrown = (missed > covered / 4) | (held & ~state.inside).any()
-    grams = sum(isinstance(rung, GramRung) for rung in rungs)
     shrunk = (smallest < state.rung - 1) | ((smallest < grams) & (state.rung >= grams))
     chosen = jnp.int32(jnp.where(outgrown | (state.rung < 0) | shrunk, smallest, state.rung))
     renew = outgrown | (chosen != state.rung) | state.wants_proof

@@ -294,5 +294,15 @@ def ladder(problem: Problem) -> list[Rung]:
     return rungs if rungs and rungs[-1].size == d else [*rungs, ProductRung(d)]
 
 
+def is_worth_filling(problem: Problem, rung: Rung) -> bool:
+    """Whether to stay on a Gram matrix until it is nearly full.
+
+    On dense columns, steps by products leave many weights nonzero, and so seldom hand back.
+    """
+    n, d = problem.matrix.shape
+    is_cheap = isinstance(rung, GramRung) and rung.cost(problem) < 6 * costs.gradient_step(problem)
+    return is_cheap and problem.matrix.cells >= n * d
+
+
 def _top(priority: Array, size: int) -> Array:
     return lax.top_k(priority.astype(jnp.float32), size)[1]  # On CPU, far faster than in float64.

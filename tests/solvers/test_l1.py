@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 import jaxlogreg as jl
+from bench.objectives import largest_l1
 from jaxlogreg.solvers.working_sets import GramRung, ladder
 from tests.reference import SOLVERS, TOL, Reference, lasso_gap, make_data, violation
 
@@ -173,3 +174,13 @@ def test_fista_with_no_l1_and_both_in_a_race():
 def test_other_solvers_name_those_that_handle_l1(name):
     with pytest.raises(ValueError, match=r"cannot handle an L1.*ProximalNewton\(\) or FISTA"):
         jl.fit([[0], [1]], [0, 1], l1=0.1, solver=SOLVERS[name])
+
+
+@pytest.mark.slow
+def test_a_dense_fit_stays_with_a_gram_matrix_that_can_hold_its_weights(data_file):
+    X, y = jl.datasets.load_idx(data_file("mnist"))
+    X, y = X[np.isin(y, [3, 5, 8])].astype(float), y[np.isin(y, [3, 5, 8])]
+    l1 = 0.02 * largest_l1(X, np.searchsorted([3, 5, 8], y))
+    result = jl.fit(X, y, l1=l1)
+    assert violation(Reference(X, y, "softmax"), l1, result.params) < 1e-6
+    assert result.passes < 100  # By products with X, 390.
