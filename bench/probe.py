@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 import jaxlogreg as jl
+from bench.overheads import seconds_of
 
 GAP = 1e-4
 _BLOCK = 2**16
@@ -70,7 +71,7 @@ def _scikit_learn(X: Any, y: Any, steps: int) -> tuple:
 
 
 def race(X: Array, y: Array, max_seconds: float) -> Iterator[tuple[str, str | float]]:
-    """Each contender's time to the gap, or why it has none."""
+    """Each contender's time to the gap, as the better of two calls, or why it has none."""
     classes = int(y.max()) + 1
     fit = jax.jit(
         lambda X, y, tol: (
@@ -89,7 +90,7 @@ def race(X: Array, y: Array, max_seconds: float) -> Iterator[tuple[str, str | fl
             began = perf_counter()
             found, seconds = run(setting), perf_counter() - began
             if 1 - best / objective(X, y, *found) <= GAP:
-                return seconds
+                return min(seconds, seconds_of(run, setting))
             if seconds > max_seconds:
                 return f"over {seconds:.0f} s"
         return "never reaches the gap"

@@ -11,6 +11,7 @@ from jax import Array, lax
 
 from jaxlogreg.matrices.products import SLABS
 from jaxlogreg.matrices.sums import Sum, longest_sum
+from jaxlogreg.model.loops import on_cpu
 
 BLOCK_ELEMENTS = 2**20
 ABREAST = 8
@@ -38,7 +39,7 @@ def block_rows(values: Any, copies: float = 1, at_least: int = 8) -> int:
     """For work whose temporaries are so many copies of a block."""
     n, d = values.shape
     # An accelerator has no cache to fit, and starts each block's kernels at a cost.
-    elements = BLOCK_ELEMENTS * (1 if jax.default_backend() == "cpu" else 16)
+    elements = BLOCK_ELEMENTS * (1 if on_cpu() else 16)
     largest = min(max(at_least, int(elements / (d * copies))), longest_sum(working_dtype(values)))
     equal = equal_blocks(n, largest)
     return min(n, equal + -equal % SLABS)

@@ -27,7 +27,7 @@ from jaxlogreg.matrices.blocks import (
 from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.matrices.products import exact_einsum, gram, sum_over_rows
 from jaxlogreg.matrices.sums import Sum
-from jaxlogreg.model.loops import apart
+from jaxlogreg.model.loops import apart, on_cpu
 
 # Of one float32 product. Longer ones go block by block, which keeps their digits.
 _MOST_TERMS = 2**22
@@ -67,7 +67,7 @@ class Dense(Matrix):
         self, weights: Array, respond: Callable[..., tuple], row_weights: Array, per_row: Any
     ) -> tuple[Array, Array, Any]:
         n, width = self.shape[0], weights.shape[1]
-        if n * width < 4 * _RESPONSE_LOGITS or jax.default_backend() != "cpu":
+        if n * width < 4 * _RESPONSE_LOGITS or not on_cpu():
             return super().round_trip(weights, respond, row_weights, per_row)
         # The first write to a long temporary takes more time than the arithmetic. So the rows
         # respond block by block, and what they keep takes the place of their products.
@@ -161,7 +161,7 @@ class Dense(Matrix):
 def _column_sums(values: Array, row_weights: Array) -> Array:
     dtype = working_dtype(values)
     # A GPU or TPU sums a matrix-vector product as a tree.
-    is_tree = row_weights.shape[1] == 1 and jax.default_backend() != "cpu"
+    is_tree = row_weights.shape[1] == 1 and not on_cpu()
     is_long = len(values) > _MOST_TERMS and dtype == np.float32 and not is_tree
     if is_long or values.dtype != dtype:
         return fold_blocks(_column_sums, values, row_weights, block_rows(values))

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlogreg.model.loops import apart
+from jaxlogreg.model.loops import apart, on_cpu
 
 # The most numbers in the rows' outer products.
 _OUTER_CELLS = 2**22
@@ -38,7 +38,7 @@ def sum_over_rows(subscripts: str, a: Array, b: Array) -> Array:
 def _slabs(rows: int, results: int) -> int:
     """On CPU, threads divide a product's result. If that is small, only slabs of rows busy them."""
     pays = results <= 2**14 and rows >= 4096 and rows * results >= 2**19
-    return SLABS if pays and jax.default_backend() == "cpu" else 1
+    return SLABS if pays and on_cpu() else 1
 
 
 def _gram(center: Array, block: Array, weights: Array) -> Array:

@@ -6,10 +6,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxlogreg.model.loops import on_cpu
+
 
 def longest_sum(dtype: Any) -> int:
     """A matrix product adds its terms one by one, which in float32 loses digits with the length."""
-    return 2**62 if dtype == np.float64 else 2**14 if jax.default_backend() == "cpu" else 2**18
+    return 2**62 if dtype == np.float64 else 2**14 if on_cpu() else 2**18
 
 
 class Sum(NamedTuple):

@@ -10,14 +10,18 @@ from jax import Array, lax
 _FEW_LOGITS = 16
 
 
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
 def apart(values: Array) -> Array:
     """Keeps the loop that makes the values apart from the loops that use them."""
-    return lax.optimization_barrier(values) if jax.default_backend() == "cpu" else values
+    return lax.optimization_barrier(values) if on_cpu() else values
 
 
 def across(combine: Any, values: Array) -> Array:
     """A ufunc's reduction of the last axis to length 1. A short one is faster unrolled."""
     count = values.shape[-1]
-    if count > _FEW_LOGITS or jax.default_backend() != "cpu":
+    if count > _FEW_LOGITS or not on_cpu():
         return combine.reduce(values, -1, keepdims=True)
     return apart(reduce(combine, jnp.unstack(values, axis=-1)))[..., None]

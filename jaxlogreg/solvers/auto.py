@@ -42,13 +42,11 @@ class Auto(Solver):
     handles_l1 = True
 
     def init(self, problem: Problem, params: Params) -> State:
-        if problem.l1 is not None:
-            return ProximalNewton().init(problem, params)
-        if costs.is_small(problem):
-            return Newton().init(problem, params)
-        if _has_pilot(problem):
-            return _from_pilot(problem, params, may_move=False)
-        return _from_point(problem, problem.evaluate(params))
+        return _start(problem, params, is_cold=False)
+
+    def cold_init(self, problem: Problem, params: Params) -> State:
+        """`init` for a caller who gave no start, so that a better one may take its place."""
+        return _start(problem, params, is_cold=True)
 
     def step(self, problem: Problem, state: State) -> State:
         if isinstance(state, ProximalNewtonState):
@@ -68,14 +66,6 @@ class Auto(Solver):
             point=point, pairs=pairs, decrease=jnp.full_like(point.value, jnp.inf)
         )
 
-    def cold_init(self, problem: Problem, params: Params) -> State:
-        """`init` for a caller who gave no start, so that a better one may take its place."""
-        if problem.l1 is not None or costs.is_small(problem):
-            return self.init(problem, params)
-        if _has_pilot(problem):
-            return _from_pilot(problem, params, may_move=True)
-        return _from_point(problem, problem.null_point())
-
 
 def first_try(problem: Problem) -> LBFGS | None:
     """A solver with no model, if the mere room for one would cost more than an easy fit."""
@@ -93,7 +83,14 @@ def _lbfgs(problem: Problem) -> LBFGS:
     return LBFGS(min(max(problem.matrix.cells // (8 * prod(problem.shape)), 4), LBFGS.memory))
 
 
-def _from_point(problem: Problem, point: Point) -> LBFGSState:
+def _start(problem: Problem, params: Params, is_cold: bool) -> State:
+    if problem.l1 is not None:
+        return ProximalNewton().init(problem, params)
+    if costs.is_small(problem):
+        return Newton().init(problem, params)
+    if _has_pilot(problem):
+        return _from_pilot(problem, params, may_move=is_cold)
+    point = problem.null_point() if is_cold else problem.evaluate(params)
     state = _lbfgs(problem).start(problem, point, choose_model(problem))
     if not pays_to_pool(problem):
         return state

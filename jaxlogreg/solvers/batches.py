@@ -12,6 +12,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.sharding import PartitionSpec
 
+from jaxlogreg.model.loops import on_cpu
 from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.tracing import Flat, of_chosen
 
@@ -24,7 +25,7 @@ _PER_LOGIT = 8
 def group_size(problem: Problem) -> int:
     """How many problems of this size to solve together."""
     cells = problem.matrix.cells + _PER_LOGIT * problem.matrix.shape[0] * problem.width
-    return (_CPU_CELLS if jax.default_backend() == "cpu" else _ACCELERATOR_CELLS) // cells
+    return (_CPU_CELLS if on_cpu() else _ACCELERATOR_CELLS) // cells
 
 
 def in_groups(size: int, function: Callable, *arguments: Any) -> Any:

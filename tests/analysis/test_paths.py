@@ -34,7 +34,7 @@ def test_each_point_is_as_accurate_as_a_single_fit(options, share):
         assert fit.objective == pytest.approx(jl.objective(fit.params, X, Y, l1, l2))
 
 
-@pytest.mark.parametrize("shape", [(64, 5), pytest.param((3000, 150), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("shape", [(64, 5), (3000, 150)])
 @pytest.mark.slow
 def test_ridge_paths(shape):
     X, y = make_data(*shape)
@@ -57,9 +57,7 @@ def test_the_largest_penalty_allows_for_free_features_and_offsets():
     assert [len(fit.selected) for fit in path] == [1, 2]
 
 
-@pytest.mark.parametrize(
-    ("family", "l1_ratio"), [("binary", 1), pytest.param("softmax", 0.05, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("family", "l1_ratio"), [("binary", 1), ("softmax", 0.05)])
 @pytest.mark.slow
 def test_screening_a_wide_path_misses_no_feature(family, l1_ratio):
     X, y = make_data(40, 2100, family)
