@@ -46,7 +46,8 @@ ENVIRONMENTS = {
     "intelex": ["scikit-learn-intelex", "scikit-learn<1.10", "packaging", "pandas"],
     "glum": ["glum"],
     "liblinear": ["liblinear-official"],
-    "adelie": ["adelie"],
+    # Its wheels end at Python 3.12, and it pins a NumPy that is older than 3.13.
+    "adelie": ["--only-binary=adelie", "adelie"],
     "skglm": ["skglm"],
 }
 

@@ -10,7 +10,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-import venv
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -35,18 +34,20 @@ SLOWER = 1.5
 GRACE_SECONDS = 5
 
 
-def python_of(environment: str | None, folder: Path) -> Path:
+def python_of(environment: str | None, options: argparse.Namespace) -> Path:
     """The environment's interpreter, which is set up if need be."""
     if environment is None:
         return Path(sys.executable)
-    home = folder / environment
+    home = options.environments.resolve() / environment
     python = home / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
     record, wanted = home / "installed.txt", "\n".join(ENVIRONMENTS[environment])
     if not record.exists() or record.read_text() != wanted:
         tqdm.write(f"Installing {environment} in {home}", sys.stderr)
-        venv.create(home, with_pip=True, clear=True)
-        install = [str(python), "-m", "pip", "install", *ENVIRONMENTS[environment]]
-        subprocess.run(install, check=True, capture_output=True, text=True)
+        for command in (
+            [options.peer_python, "-m", "venv", "--clear", home],
+            [python, "-m", "pip", "install", *ENVIRONMENTS[environment]],
+        ):
+            subprocess.run(command, check=True, capture_output=True, text=True)
         record.write_text(wanted)
     return python
 
@@ -108,7 +109,7 @@ def race(name: str, task: Task, options: argparse.Namespace) -> dict[str, Any]:
         for contender in bar:
             bar.set_postfix_str(contender)
             try:
-                python = python_of(CONTENDERS[contender].environment, options.environments)
+                python = python_of(CONTENDERS[contender].environment, options)
             except subprocess.CalledProcessError as error:
                 results[contender] = {
                     "note": f"not installed: {error.stderr.strip().splitlines()[-1]}"
@@ -162,6 +163,13 @@ def choose(options: argparse.Namespace) -> tuple[dict[str, Callable[[], Task]], 
     return loaders, left_out
 
 
+def add_places(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--environments", type=Path, default=ROOT / "bench/.peers", help="where peers are put")
+    add("--peer-python", default=sys.executable, help="for peers that are not installed yet")
+    add("--out", type=Path, default=ROOT / "bench/results", help="the folder for the results")
+
+
 def main(arguments: list[str] | None = None) -> None:
     peers = [name for name in CONTENDERS if OURS not in name]
     parser = argparse.ArgumentParser("python -m bench.peers", description=__doc__)
@@ -189,12 +197,8 @@ def main(arguments: list[str] | None = None) -> None:
     add("--peers", nargs="*", choices=peers, default=peers, metavar="PEER", help=f"of {peers}")
     add("--repeat-seconds", type=float, default=2, help="for the calls that give a median")
     add("--max-seconds", type=float, default=120, help="for one call (default: 120)")
-    add(
-        "--environments", type=Path, default=ROOT / "bench/.peers", help="where peers are installed"
-    )
-    add("--out", type=Path, default=ROOT / "bench/results", help="the folder for the results")
+    add_places(parser)
     options = parser.parse_args(arguments)
-    options.environments = options.environments.resolve()
 
     loaders, left_out = choose(options)
     races = {}

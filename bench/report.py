@@ -39,7 +39,7 @@ def markdown(rows: list[list[str]]) -> str:
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     rows.insert(1, ["-" * width for width in widths])
-    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths))} |" for row in rows)
+    return "\n".join(f"| {' | '.join(map(str.ljust, row, widths, strict=True))} |" for row in rows)
 
 
 def fastest_peer(results: dict[str, Any]) -> tuple[str, float | None]:

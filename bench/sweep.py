@@ -3,7 +3,6 @@
 import argparse
 import json
 from functools import partial
-from pathlib import Path
 from statistics import geometric_mean
 from typing import Any, NamedTuple
 
@@ -142,8 +141,7 @@ def main(arguments: list[str] | None = None) -> None:
         default=0.3,
         help="for the calls of which a time is the median",
     )
-    add("--environments", type=lambda p: Path(p).resolve(), default=peers.ROOT / "bench/.peers")
-    add("--out", type=Path, default=peers.ROOT / "bench/results")
+    peers.add_places(parser)
     options = parser.parse_args(arguments)
     options.out.mkdir(parents=True, exist_ok=True)
     races = {}

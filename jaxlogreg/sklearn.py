@@ -72,7 +72,7 @@ class LogisticRegression(ClassifierMixin, BaseEstimator):
         self.max_iter = max_iter
         self.warm_start = warm_start
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> "LogisticRegression":
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> LogisticRegression:
         alpha = self._alpha()
         X, y = validate_data(self, X, y, **_READING)
         check_classification_targets(y)

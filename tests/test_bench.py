@@ -30,7 +30,7 @@ pytestmark = pytest.mark.slow
 @pytest.fixture
 def no_installs(monkeypatch):
     """scikit-learn is at hand, so its environment is this one."""
-    monkeypatch.setattr(peers, "python_of", lambda environment, folder: sys.executable)
+    monkeypatch.setattr(peers, "python_of", lambda environment, options: sys.executable)
     monkeypatch.delenv("JAXLOGREG_DATA", raising=False)
 
 

@@ -161,7 +161,7 @@ def bootstrap(
                 samples.append(stack)
             elif len(good):
                 members = (jax.tree.map(lambda a, i=i: a[i], stack) for i in range(len(good)))
-                each = map(measure, members, weights[good])
+                each = map(measure, members, weights[good], strict=True)
                 samples.append(jax.tree.map(lambda *values: np.array(values, float), *each))
             bar.show(len(status), result.objective)
     return _summarize(result, estimate, samples, np.array(status), level, terms)

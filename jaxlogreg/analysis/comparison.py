@@ -185,7 +185,7 @@ class _Judge(NamedTuple):
     optimum: float
 
     @classmethod
-    def of(cls, problem: Problem) -> "_Judge":
+    def of(cls, problem: Problem) -> _Judge:
         with precision(np.float64):
             wide = jax.tree.map(
                 lambda x: jnp.asarray(x, np.float64) if x.dtype.kind == "f" else x, problem

@@ -39,7 +39,7 @@ class Study:
     l2: Any
 
     @classmethod
-    def of(cls, result: Result, X: Any, y: Any, given: dict[str, Any]) -> "Study":
+    def of(cls, result: Result, X: Any, y: Any, given: dict[str, Any]) -> Study:
         """`given` holds the weights and the offset. It may override what the result remembers."""
         if not isinstance(result, Result):
             raise ValueError(f"Expected the result of a fit first, not {type(result).__name__}.")
@@ -68,7 +68,7 @@ class Study:
         model = Model(*inherit(params, features, y, None, None, None), *model[3:])
         return cls(jax.device_get(result), X, y, features, model, l1, l2)
 
-    def widened(self) -> "Study":
+    def widened(self) -> Study:
         return replace(self, features=replace(self.features, dtype=np.dtype(np.float64)))
 
     @property

@@ -22,7 +22,7 @@ class Tabular(ABC):
 
     @property
     @abstractmethod
-    def table(self) -> "Table": ...
+    def table(self) -> Table: ...
 
     def to_frame(self, backend: str = "pandas") -> Any:
         """The table as a data frame of "pandas", "polars" or "pyarrow"."""
@@ -60,7 +60,7 @@ class Table(Tabular):
         return self.columns[name]
 
     @property
-    def table(self) -> "Table":
+    def table(self) -> Table:
         return self
 
     @property

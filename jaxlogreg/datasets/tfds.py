@@ -41,8 +41,8 @@ def load_tfds(
         from jaxlogreg.datasets import tfds_columns
     except ImportError as error:
         raise ImportError(
-            f"load_tfds needs the tfds extra ({error}). In jaxlogreg's folder, run: "
-            'pip install ".[tfds]". IDX files need no extra: see load_idx.'
+            f"load_tfds needs the tfds extra ({error}). In jaxlogreg's folder, with Python 3.14, "
+            'run: pip install ".[tfds]". IDX files need no extra: see load_idx.'
         ) from error
 
     for side in image_size or ():

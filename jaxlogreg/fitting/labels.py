@@ -24,7 +24,7 @@ class Indices:
     values: Any
     classes: Classes = field(metadata={"static": True})
 
-    def among(self, classes: Classes | None) -> "Indices":
+    def among(self, classes: Classes | None) -> Indices:
         if classes is None or classes == self.classes:
             return self
         places = match_classes(label_array(self.classes), classes, Checks(), "A label")

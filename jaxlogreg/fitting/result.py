@@ -87,7 +87,7 @@ class Result:
         columns = np.flatnonzero(weights.reshape(len(weights), -1).any(1)).tolist()
         return tuple(columns if names is None else (names[j] for j in columns))
 
-    def with_threshold(self, threshold: Any) -> "Result":
+    def with_threshold(self, threshold: Any) -> Result:
         """The same result, with this threshold in its parameters."""
         return replace(self, params=self.params.with_threshold(threshold))
 

@@ -91,7 +91,7 @@ class _OwnRows:
     categories: Classes | None
 
     @classmethod
-    def read(cls, X: Any, y: Any, sample_weight: Any, offset: Any) -> "_OwnRows":
+    def read(cls, X: Any, y: Any, sample_weight: Any, offset: Any) -> _OwnRows:
         require_same_index(X=X, y=y, sample_weight=sample_weight, offset=offset)
         features, checks = read_features(X), Checks()
         if isinstance(features, SparseFeatures):

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import count
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -18,7 +18,6 @@ from jaxlogreg.matrices.host import aligned_empty, upload
 from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.matrices.streamed import Streamed
 
-T = TypeVar("T")
 Blocks = Iterator[tuple[slice, np.ndarray]]
 
 BLOCK_BYTES = 2**23
@@ -72,7 +71,7 @@ def mapped_blocks(X: np.memmap, features: Features) -> Blocks:
             mapping.madvise(mmap.MADV_DONTNEED)
 
 
-def read_ahead(items: Iterator[T]) -> Iterator[T]:
+def read_ahead[T](items: Iterator[T]) -> Iterator[T]:
     """The same items, each fetched by a thread while the one before is in use."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, items, None)
@@ -137,7 +136,7 @@ class StreamFeatures(Features):
     stream: Any = None
 
     @classmethod
-    def of(cls, stream: Stream, names: tuple | None) -> "StreamFeatures":
+    def of(cls, stream: Stream, names: tuple | None) -> StreamFeatures:
         shape = stream.length, stream.sample.shape[1]
         return cls(shape, stream.sample.dtype, names, stream.sample.__getitem__, None, stream)  # type: ignore[arg-type]
 

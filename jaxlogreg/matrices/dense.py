@@ -142,14 +142,14 @@ class Dense(Matrix):
         first = np.int32(0), ~((spread(self.values) != row[None]) & spread(among)[:, None]).any(0)
         return lax.while_loop(lambda c: (c[0] < n) & c[1].any(), compare, first)[1], row
 
-    def take(self, rows: Any) -> "Dense":
+    def take(self, rows: Any) -> Dense:
         return Dense(jnp.take(self.values, rows, axis=0, mode="clip").astype(self.dtype))
 
-    def take_columns(self, columns: Array) -> "Dense":
+    def take_columns(self, columns: Array) -> Dense:
         # Cell by cell: on CPU, a gather of whole columns comes out transposed.
         return self.submatrix(jnp.arange(self.shape[0], dtype=jnp.int32), columns)
 
-    def submatrix(self, rows: Array | None, columns: Array) -> "Dense":
+    def submatrix(self, rows: Array | None, columns: Array) -> Dense:
         if len(columns) == self.shape[1]:
             return self if rows is None else self.take(rows)
         if rows is None:

@@ -40,7 +40,7 @@ class Matrix(ABC):
     def max_parts(self, value: Array) -> Array:
         return value
 
-    def pieces(self, per_row: Any, row_weights: Any) -> Iterator[tuple["Matrix", Any, Any, Any]]:
+    def pieces(self, per_row: Any, row_weights: Any) -> Iterator[tuple[Matrix, Any, Any, Any]]:
         """One pass in pieces that suit `take`, each with its rows' values, weights and slice.
 
         The slice is None if the piece is all there is.
@@ -87,7 +87,7 @@ class Matrix(ABC):
         """Which columns are constant in the rows that `among` (n,) marks, and one such row."""
 
     @abstractmethod
-    def take(self, rows: Array) -> "Matrix":
+    def take(self, rows: Array) -> Matrix:
         """The given rows, in memory."""
 
     @property
@@ -95,11 +95,11 @@ class Matrix(ABC):
         """The size of a dense matrix that takes as long to read."""
         return self.shape[0] * self.shape[1]
 
-    def take_columns(self, columns: Array) -> "Matrix":
+    def take_columns(self, columns: Array) -> Matrix:
         """The given columns, which are distinct. Only L1 fits of many columns need it."""
         raise NotImplementedError(f"{type(self).__name__} cannot choose columns.")
 
-    def submatrix(self, rows: Array | None, columns: Array) -> "Matrix":
+    def submatrix(self, rows: Array | None, columns: Array) -> Matrix:
         """These rows, or all, of these columns. If those are all, they are in order."""
         part = self if rows is None else self.take(rows)
         return part if len(columns) == self.shape[1] else part.take_columns(columns)

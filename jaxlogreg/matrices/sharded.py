@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import wraps
 from math import prod
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -17,8 +17,6 @@ from jax import Array, lax
 from jax.sharding import AxisType, NamedSharding, PartitionSpec
 
 from jaxlogreg.matrices.dense import Dense
-
-F = TypeVar("F", bound=Callable)
 
 _STATIC = {"static": True}
 
@@ -46,7 +44,7 @@ class PerRow(NamedTuple):
 
     values: Any
 
-    def layout(self) -> "PerRow":
+    def layout(self) -> PerRow:
         return marked(self, BY_ROWS)
 
 
@@ -57,7 +55,7 @@ class Spread(NamedTuple):
     axes: tuple[str, ...]
 
     @classmethod
-    def of(cls, array: Any) -> "Spread | None":
+    def of(cls, array: Any) -> Spread | None:
         is_traced = isinstance(array, jax.core.Tracer)
         sharding = jax.typeof(array).sharding if is_traced else array.sharding
         if not isinstance(sharding, NamedSharding) or sharding.mesh.empty:
@@ -128,14 +126,14 @@ class Shard(Dense):
         high, low, varies = self.max_parts(jnp.where(among.any(), signed, -jnp.inf))
         return (high == -low) & (varies <= 0), jnp.nan_to_num(high, neginf=0)
 
-    def take(self, rows: Any) -> "Shard":
+    def take(self, rows: Any) -> Shard:
         return replace(self, values=self.own.take(rows).values)
 
-    def submatrix(self, rows: Array | None, columns: Array) -> "Shard":
+    def submatrix(self, rows: Array | None, columns: Array) -> Shard:
         return replace(self, values=self.own.submatrix(rows, columns).values)
 
 
-def data_parallel(function: F) -> F:
+def data_parallel[F: Callable](function: F) -> F:
     """If an argument holds a `Sharded` matrix, run the function on each device's `Shard`."""
 
     def is_matrix(node: Any) -> bool:
@@ -180,7 +178,7 @@ class _Sorted(NamedTuple):
     structure: Any
 
     @classmethod
-    def of(cls, tree: Any, stack: Callable = _unchanged) -> "_Sorted":
+    def of(cls, tree: Any, stack: Callable = _unchanged) -> _Sorted:
         leaves, structure = jax.tree.flatten(tree)
         marks = jax.tree.leaves(layout(tree))
         pairs = list(zip(leaves, marks, strict=True))
@@ -200,7 +198,7 @@ class Sharded(Dense):
 
     spread: Spread = field(metadata=_STATIC)
 
-    def layout(self) -> "Sharded":
+    def layout(self) -> Sharded:
         return marked(self, BY_ROWS)
 
     def column_sums(self, row_weights: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,8 +13,6 @@ from jaxlogreg.matrices.blocks import block_at, sum_turns
 from jaxlogreg.matrices.dense import Dense
 from jaxlogreg.matrices.host import aligned_empty, padded_length
 from jaxlogreg.matrices.matrix import Matrix
-
-T = TypeVar("T")
 
 CHUNK = 8
 """Entries a chunk. A row takes as many chunks as it needs, so a long one pads no other."""
@@ -60,7 +58,7 @@ class Sparse(Matrix):
     chosen: Any = None
 
     @classmethod
-    def of(cls, csr: Any, dtype: Any, length: int) -> "Sparse":
+    def of(cls, csr: Any, dtype: Any, length: int) -> Sparse:
         """From a SciPy matrix with no duplicates, with empty rows added up to `length`."""
         sizes = np.diff(csr.indptr)
         counts = -(-sizes // CHUNK)
@@ -176,7 +174,7 @@ class Sparse(Matrix):
         view = self._view(rows)
         return view.dense() if 3 * view.cells >= len(rows) * self.width else view
 
-    def take_columns(self, columns: Array) -> "Sparse":
+    def take_columns(self, columns: Array) -> Sparse:
         """The other columns' entries stay, as zeros: it is the vectors that get shorter."""
         count, (values, old, rows) = len(columns), self.chunks
         places = jnp.arange(self.width, dtype=jnp.uint32) % count + count
@@ -188,7 +186,7 @@ class Sparse(Matrix):
     def submatrix(self, rows: Array | None, columns: Array) -> Dense:
         return (self if rows is None else self._view(rows)).take_columns(columns).dense()
 
-    def scaled(self, scale: Array) -> "Sparse":
+    def scaled(self, scale: Array) -> Sparse:
         """With each column multiplied by its scale."""
         values = self.chunks.values * self.chunks.of_columns(scale)
         return replace(self, chunks=self.chunks._replace(values=values))
@@ -199,7 +197,7 @@ class Sparse(Matrix):
 
         return Dense(self._fold(add, jnp.zeros(self.shape, self.dtype)))
 
-    def _view(self, rows: Array) -> "Sparse":
+    def _view(self, rows: Array) -> Sparse:
         rows = jnp.minimum(rows, self.shape[0] - 1).astype(jnp.int32)
         return replace(self, chosen=rows if self.chosen is None else self.chosen[rows])
 
@@ -225,7 +223,7 @@ class Sparse(Matrix):
 
         return self._fold(add, zeros, _BLOCK_CHUNKS // (4 if like.shape[2] > _LANES else 1))
 
-    def _fold(self, add: Callable[[T, Chunks], T], first: T, size: int = _BLOCK_CHUNKS) -> T:
+    def _fold[T](self, add: Callable[[T, Chunks], T], first: T, size: int = _BLOCK_CHUNKS) -> T:
         """Over blocks of chunks, whose temporaries stay in the cache."""
         total = len(self.chunks.rows)
         if self.chosen is not None:
@@ -235,7 +233,7 @@ class Sparse(Matrix):
         blocks = jax.tree.map(lambda a: a.reshape(-1, size, *a.shape[1:]), self.chunks)
         return lax.scan(lambda carry, block: (add(carry, block), None), first, blocks)[0]
 
-    def _fold_chosen(self, add: Callable[[T, Chunks], T], first: T) -> T:
+    def _fold_chosen[T](self, add: Callable[[T, Chunks], T], first: T) -> T:
         """In time proportional to the chosen rows' own entries, whatever their lengths."""
         starts = jnp.asarray(self.starts)
         ends = jnp.cumsum(starts[self.chosen + 1] - starts[self.chosen])

@@ -113,7 +113,7 @@ class Streamed(Matrix):
                 taken[order[wanted]] = block[ascending[wanted] - span.start]
         return Dense(jax.device_put(self._narrowed(taken)))
 
-    def take_columns(self, columns: Array) -> "Streamed":
+    def take_columns(self, columns: Array) -> Streamed:
         chosen = np.asarray(columns)
         return replace(self, columns=chosen if self.columns is None else self.columns[chosen])
 

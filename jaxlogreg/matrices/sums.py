@@ -21,11 +21,11 @@ class Sum(NamedTuple):
     lost: Any
 
     @classmethod
-    def of(cls, zeros: Any, count: int) -> "Sum":
+    def of(cls, zeros: Any, count: int) -> Sum:
         is_short = count <= 64 or jax.tree.leaves(zeros)[0].dtype == np.float64
         return cls(zeros, None if is_short else zeros)
 
-    def plus(self, term: Any) -> "Sum":
+    def plus(self, term: Any) -> Sum:
         if self.lost is None:
             return Sum(jax.tree.map(jnp.add, self.total, term), None)
         term = jax.tree.map(jnp.add, term, self.lost)

@@ -80,7 +80,7 @@ class Sample:
         empty = jnp.zeros((-(-len(bins) // size), count), float)
         return empty.at[blocks, bins].add(self.floats(weights)).sum(0)
 
-    def binary(self) -> "Sample":
+    def binary(self) -> Sample:
         """With the two columns of a two-class softmax reduced to the positive one."""
         if self.multilabel or self.answers.shape[1:] != (2,):
             return self
@@ -94,10 +94,10 @@ class Sample:
             return self.truth == 1
         return self.truth[:, None] == np.arange(self.width, dtype=np.int32)[None]
 
-    def against_rest(self, is_positive: Any, scores: Any) -> "Sample":
+    def against_rest(self, is_positive: Any, scores: Any) -> Sample:
         return replace(self, truth=is_positive, answers=scores, classes=Classes((0, 1)))
 
-    def each_column(self, function: Callable[["Sample"], Any]) -> Any:
+    def each_column(self, function: Callable[[Sample], Any]) -> Any:
         """`function` of each class or label against the rest, stacked."""
 
         def of_column(truth: Any, scores: Any) -> Any:
@@ -105,7 +105,9 @@ class Sample:
 
         if self.xp is jnp:
             return jax.vmap(of_column, 1)(self.indicators(), self.answers)
-        columns = map(of_column, self.indicators().T, map(np.ascontiguousarray, self.answers.T))
+        columns = map(
+            of_column, self.indicators().T, map(np.ascontiguousarray, self.answers.T), strict=True
+        )
         return jax.tree.map(lambda *parts: namespace(*parts).stack(parts), *columns)
 
     def setting(self, name: str, value: Any) -> Any:

@@ -30,7 +30,7 @@ class Classes(tuple):
     __hash__ = tuple.__hash__
 
     @classmethod
-    def of(cls, labels: Any) -> "Classes":
+    def of(cls, labels: Any) -> Classes:
         if isinstance(labels, np.ndarray) and labels.dtype.kind in "Mm":
             return cls(labels)  # `tolist` would turn nanoseconds into integers.
         return cls(labels.tolist() if hasattr(labels, "tolist") else labels)
@@ -75,7 +75,7 @@ class Params:
         if type(self.threshold) is not float:
             object.__setattr__(self, "threshold", _read_threshold(self.threshold))
 
-    def with_threshold(self, threshold: Any) -> "Params":
+    def with_threshold(self, threshold: Any) -> Params:
         """The same model, with this threshold for `predict`."""
         require_one_model(self)
         if not is_thresholded(self):

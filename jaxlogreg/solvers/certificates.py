@@ -32,7 +32,7 @@ class Certificate(NamedTuple):
     has_optimum: Array
     """Whether F* is proved to be attained. If not, the data may be separated."""
 
-    def or_better(self, other: "Certificate") -> "Certificate":
+    def or_better(self, other: Certificate) -> Certificate:
         return select(other.gap < self.gap, other, self)
 
 

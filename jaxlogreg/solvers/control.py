@@ -2,14 +2,11 @@
 
 from collections.abc import Callable
 from functools import partial, wraps
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
-
-T = TypeVar("T")
-F = TypeVar("F", bound=Callable)
 
 
 def is_traced(*trees: Any) -> bool:
@@ -17,12 +14,12 @@ def is_traced(*trees: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
 
 
-def select(condition: Any, new: T, old: T) -> T:
+def select[T](condition: Any, new: T, old: T) -> T:
     """`jnp.where` on whole pytrees."""
     return jax.tree.map(partial(jnp.where, condition), new, old)
 
 
-def when(condition: Any, update: Callable[[T], T], value: T) -> T:
+def when[T](condition: Any, update: Callable[[T], T], value: T) -> T:
     """`update(value)` if the condition holds, else `value`.
 
     A concrete condition compiles nothing that it skips. A traced one makes a loop of at most
@@ -49,7 +46,7 @@ def _for_any_member(count: int, mapped: list, condition: Any) -> tuple[Any, bool
 
 
 @jax.custom_batching.custom_vmap
-def _where_wanted(condition: Any, new: T, old: T) -> T:
+def _where_wanted[T](condition: Any, new: T, old: T) -> T:
     """Outside `vmap`, the turn is taken only if the condition holds."""
     return new
 
@@ -61,7 +58,7 @@ def _where_members_want(count: int, mapped: list, *arguments: Any) -> tuple[Any,
     return chosen, jax.tree.map(lambda _: True, chosen)
 
 
-def compiled(function: F, static: int | None = None) -> F:
+def compiled[F: Callable](function: F, static: int | None = None) -> F:
     """Compiled even among a stream's steps, which run from Python. It must not read the stream."""
     jitted = jax.jit(function, static_argnums=static)
 
@@ -75,6 +72,6 @@ def compiled(function: F, static: int | None = None) -> F:
     return call  # type: ignore[return-value]
 
 
-def on_host(values: T) -> T:
+def on_host[T](values: T) -> T:
     """Small concrete arrays as NumPy, whose operators compile nothing. Tracers pass through."""
     return values if is_traced(values) else jax.device_get(values)

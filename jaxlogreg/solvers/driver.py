@@ -43,7 +43,7 @@ class Run(NamedTuple):
     watch: Watch
     log: Log | None
 
-    def layout(self) -> "Run":
+    def layout(self) -> Run:
         return Run(marked(self.state, BY_DEVICES), *layout(self[1:]))
 
 
@@ -55,7 +55,7 @@ class Outcome(NamedTuple):
     """Status and steps."""
 
     @classmethod
-    def stack(cls, problem: Problem, size: int, xp: Any = jnp) -> "Outcome":
+    def stack(cls, problem: Problem, size: int, xp: Any = jnp) -> Outcome:
         """Zeros, as room for so many."""
         coefficients = xp.zeros((size, *problem.shape), problem.dtype)
         return cls(coefficients, xp.zeros((size, 3), problem.dtype), xp.zeros((size, 2), np.int32))
@@ -98,7 +98,7 @@ class Driver:
     def descends(self) -> bool:
         return getattr(self.solver, "descends", False)
 
-    def summarized(self) -> "Driver":
+    def summarized(self) -> Driver:
         return replace(self, problem=self.problem.summarized())
 
     @jax.jit

@@ -46,11 +46,11 @@ class Pairs(NamedTuple):
     added: Array
 
     @classmethod
-    def empty(cls, memory: int, like: Array) -> "Pairs":
+    def empty(cls, memory: int, like: Array) -> Pairs:
         ring = jnp.zeros((memory, like.size), like.dtype)
         return cls(ring, ring, jnp.zeros((memory, memory), like.dtype), jnp.int32(0))
 
-    def add(self, step: Array, change: Array) -> "Pairs":
+    def add(self, step: Array, change: Array) -> Pairs:
         slot = lax.rem(self.added, jnp.int32(len(self.steps)))
         put = partial(lax.dynamic_update_index_in_dim, index=slot)
         # Slots that are not held are multiplied by 0, so they must stay finite.

@@ -1,7 +1,6 @@
 """Quadratic forms aᵢᵀ·H⁻¹·aᵢ of every row, a block of rows at a time."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,8 +11,6 @@ from jaxlogreg.matrices.blocks import block_at
 from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.matrices.products import exact_einsum
 from jaxlogreg.solvers.curvature import Hessian
-
-T = TypeVar("T")
 
 _BLOCK_CELLS = 2**18
 
@@ -27,7 +24,7 @@ def inverse_root(hessian: Hessian) -> Array:
     return jax.vmap(hessian.scaling.from_local, 2, 2)(local)
 
 
-def fold_projections(
+def fold_projections[T](
     matrix: Matrix, root: Array, add: Callable[[T, Array, Array, Array], T], first: T
 ) -> T:
     """`add(total, aᵢᵀ·R as (b, K, r), rows, unseen)` over blocks. The last repeats some rows."""

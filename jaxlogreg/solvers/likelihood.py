@@ -29,7 +29,7 @@ class Descent(NamedTuple):
     decrement: Array
     steps: Array
 
-    def layout(self) -> "Descent":
+    def layout(self) -> Descent:
         return Descent(*layout(self[:]))._replace(weights=BY_ROWS)  # type: ignore[arg-type]
 
 
@@ -45,7 +45,7 @@ class Likelihood(NamedTuple):
     firth: Array | None
 
     @classmethod
-    def of(cls, problem: Problem, reference: int, firth: Any) -> "Likelihood":
+    def of(cls, problem: Problem, reference: int, firth: Any) -> Likelihood:
         is_reference = (jnp.arange(problem.width) == reference) & problem.family.shift_invariant
         return cls(problem, problem.movable & ~is_reference[None], firth)
 

@@ -28,7 +28,7 @@ class Proposal(NamedTuple):
     passes: Array
 
     @classmethod
-    def blank(cls, point: Point) -> "Proposal":
+    def blank(cls, point: Point) -> Proposal:
         """No step, on no columns."""
         zeros, no = jnp.zeros_like(point.gradient), jnp.array(False)
         still, zero = jnp.zeros_like(point.logits), zeros[0, 0]

@@ -46,10 +46,10 @@ class Point(NamedTuple):
     def params(self) -> Params:
         return from_coefficients(self.coefficients)
 
-    def layout(self) -> "Point":
+    def layout(self) -> Point:
         return Point(*layout(self[:]))._replace(logits=marked(self.logits, BY_ROWS))
 
-    def after(self, passes: Any) -> "Point":
+    def after(self, passes: Any) -> Point:
         """This point, with more passes on its count."""
         return self._replace(passes=self.passes + passes)
 

@@ -36,7 +36,7 @@ class Pooled(NamedTuple):
     """(1, K)"""
 
     @classmethod
-    def at(cls, problem: Problem, point: Point, scaling: Scaling) -> tuple["Pooled", Point]:
+    def at(cls, problem: Problem, point: Point, scaling: Scaling) -> tuple[Pooled, Point]:
         """At the point of this scaling. Two passes."""
         lengths, point = problem.row_lengths(point, scaling)
         curvatures = problem.curvatures(point)

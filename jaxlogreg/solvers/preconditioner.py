@@ -103,7 +103,7 @@ class Preconditioner:
     @classmethod
     def unbuilt(
         cls, problem: Problem, point: Point, scaling: Scaling, model: HessianModel | None
-    ) -> "Preconditioner":
+    ) -> Preconditioner:
         survey: Any = None
         built: Any = None
         # A compiled loop and a checkpoint need room for the model from the start.
@@ -121,7 +121,7 @@ class Preconditioner:
 
     def rescaled(
         self, problem: Problem, point: Point, decrease: Array, is_early: Array
-    ) -> tuple["Preconditioner", Point]:
+    ) -> tuple[Preconditioner, Point]:
         """With new scales, which may grow only so far."""
         damped = problem
         # Damping slows a fit with far rows, but one with no model to come may else crawl for long.
@@ -136,14 +136,14 @@ class Preconditioner:
         rescaled = replace(self, scaling=scaling)
         return (rescaled, point) if self.pooled is None else rescaled.with_pooled(damped, point)
 
-    def with_pooled(self, problem: Problem, point: Point) -> tuple["Preconditioner", Point]:
+    def with_pooled(self, problem: Problem, point: Point) -> tuple[Preconditioner, Point]:
         """At the point of its scaling."""
         pooled, point = Pooled.at(problem, point, self.scaling)
         return replace(self, pooled=pooled), point
 
     def refreshed(
         self, problem: Problem, point: Point, decrease: Array
-    ) -> tuple["Preconditioner", Point]:
+    ) -> tuple[Preconditioner, Point]:
         """After a step with this decrease. With a decrease of 0 nothing old is kept."""
         model = self.model
         if model is None:
@@ -175,7 +175,7 @@ class Preconditioner:
         without = costs.in_steps(problem, whole - self.model.survey_cost(problem))
         return jnp.where(self._needs_survey, with_survey, without) / (1 + self.passes / 2)
 
-    def built_at(self, problem: Problem, point: Point) -> "Preconditioner":
+    def built_at(self, problem: Problem, point: Point) -> Preconditioner:
         """With its model built at the point of its scaling, where no damping is needed."""
         assert self.model is not None
         survey, _ = self.model.survey(problem, point, self.scaling)

@@ -39,17 +39,17 @@ class Problem(Definition):
         rescale: whether first-order solvers may centre and scale the columns internally.
     """
 
-    def with_l1(self) -> "Problem":
+    def with_l1(self) -> Problem:
         """With zeros for an L1 penalty that it lacks."""
         return replace(self, l1=jnp.zeros_like(self.l2)) if self.l1 is None else self
 
-    def summarized(self) -> "Problem":
+    def summarized(self) -> Problem:
         """The problem with its summary, as solvers need it."""
         if self.summary is not None:
             return self
         return replace(self, summary=summarize(self))
 
-    def layout(self) -> "Problem":
+    def layout(self) -> Problem:
         per_row = {name: getattr(self, name) for name in ("matrix", "targets", "weights", "offset")}
         return replace(
             self,
@@ -119,7 +119,7 @@ class Problem(Definition):
         )
         return line.move(line.at(share))
 
-    def repenalized(self, point: Point, old: "Problem") -> Point:
+    def repenalized(self, point: Point, old: Problem) -> Point:
         """A point of a problem that differs only in its penalty. No pass."""
         coefficients = point.coefficients
         gradient = point.gradient + self.l2_times(coefficients) - old.l2_times(coefficients)
@@ -193,11 +193,11 @@ class Problem(Definition):
             gradient -= diagonal / total * across(jnp.add, gradient)
         return self.centered(matrix.solve(gradient))
 
-    def take(self, rows: Array, weights: Array) -> "Problem":
+    def take(self, rows: Array, weights: Array) -> Problem:
         """The problem on some of the rows, with new weights: a minibatch or a sample."""
         return self._of_rows(self.matrix.take(rows), rows, weights)
 
-    def pieces(self) -> Iterator["Problem"]:
+    def pieces(self) -> Iterator[Problem]:
         """One pass, in pieces that suit `take`. Their weights still sum to 1 over all."""
         pieces = self.matrix.pieces((self.targets, self.offset), self.weights)
         for matrix, (targets, offset), weights, span in pieces:
@@ -206,12 +206,12 @@ class Problem(Definition):
                 self, matrix=matrix, targets=targets, weights=weights, offset=offset, rows=rows
             )
 
-    def part(self, rows: Array | None, weights: Array, columns: Array) -> "Problem":
+    def part(self, rows: Array | None, weights: Array, columns: Array) -> Problem:
         """The loss on a few of the columns, and on all rows or some with new weights."""
         matrix = self.matrix.submatrix(rows, columns)
         return (self if rows is None else self._of_rows(matrix, rows, weights)).on_columns(matrix)
 
-    def _of_rows(self, matrix: Matrix, rows: Array, weights: Array) -> "Problem":
+    def _of_rows(self, matrix: Matrix, rows: Array, weights: Array) -> Problem:
         return replace(
             self,
             matrix=matrix,
@@ -221,7 +221,7 @@ class Problem(Definition):
             rows=jnp.int32(len(rows)),
         )
 
-    def on_columns(self, matrix: Matrix) -> "Problem":
+    def on_columns(self, matrix: Matrix) -> Problem:
         """The loss on this choice of X's columns, with no penalty."""
         l2 = jnp.zeros(matrix.shape[1], self.dtype)
         return replace(self, matrix=matrix, l1=None, l2=l2, summary=None)

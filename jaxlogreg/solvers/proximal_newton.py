@@ -50,7 +50,7 @@ class ProximalNewtonState(NamedTuple):
         """Whether only the exact Hessian can bound the gap any further."""
         return self.setbacks >= _PATIENCE
 
-    def demanding_proof(self) -> "ProximalNewtonState":
+    def demanding_proof(self) -> ProximalNewtonState:
         return self._replace(setbacks=jnp.int32(_PATIENCE), exact=jnp.array(True))
 
     @property

@@ -29,7 +29,7 @@ class Screen(NamedTuple):
         return problem.l1 is not None and problem.matrix.shape[1] >= 8 * _FEWEST_COLUMNS
 
     @classmethod
-    def at(cls, problem: Problem, params: Params) -> "Screen":
+    def at(cls, problem: Problem, params: Params) -> Screen:
         coefficients = to_coefficients(params, np)
         logits = _logits(problem, coefficients)[:, None]
         return cls(coefficients, np.asarray(_pulls(problem, logits))[0], _FEWEST_COLUMNS)
@@ -39,7 +39,7 @@ class Screen(NamedTuple):
 
     def advance(
         self, driver: Driver, strengths: Strengths, count: int
-    ) -> tuple["Screen", Outcome | None, np.ndarray | None]:
+    ) -> tuple[Screen, Outcome | None, np.ndarray | None]:
         """The next fits, up to the first that a column left out would have changed.
 
         Also the rows of the coefficients that they stand for. The others are 0.

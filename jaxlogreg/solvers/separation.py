@@ -84,7 +84,7 @@ class _Margins(NamedTuple):
     signs: Array
 
     @classmethod
-    def of(cls, problem: Problem, point: Point, use_hessian: bool) -> "_Margins":
+    def of(cls, problem: Problem, point: Point, use_hessian: bool) -> _Margins:
         assert problem.family.escape is not None
         targets = problem.targets.reshape(point.logits.shape)
         signs = problem.family.escape(targets).astype(problem.dtype)

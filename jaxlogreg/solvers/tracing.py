@@ -30,7 +30,7 @@ class Flat(NamedTuple):
     structure: Any
 
     @classmethod
-    def of(cls, function: Callable, *arguments: Any) -> "Flat":
+    def of(cls, function: Callable, *arguments: Any) -> Flat:
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*arguments)
         program, count = traced.jaxpr, len(traced.consts)
 

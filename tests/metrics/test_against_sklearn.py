@@ -74,7 +74,9 @@ def cases():
 
 
 def summed(metric):
-    return lambda y, p, **options: sum(map(lambda a, b: metric(a, b, **options), y.T, p.T))
+    return lambda y, p, **options: sum(
+        map(lambda a, b: metric(a, b, **options), y.T, p.T, strict=True)
+    )
 
 
 @pytest.mark.parametrize(("kind", "ours", "theirs"), list(cases()))

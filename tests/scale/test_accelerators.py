@@ -53,7 +53,7 @@ def test_bfloat16_is_exact_in_float32_and_is_not_copied():
     assert_allclose(jl.logits(result.params, narrow), expected, atol=1e-5)
     large = jax.ShapeDtypeStruct((2_000_000, 256), jnp.bfloat16), np.arange(2_000_000) % 2
     memory = jax.jit(lambda X, y: jl.fit(X, y, l2=1e-3)).lower(*large).compile().memory_analysis()
-    assert memory.temp_size_in_bytes < 2_000_000 * 256 or jax.__version_info__ < (0, 12)
+    assert memory.temp_size_in_bytes < 2_000_000 * 256
 
 
 @slow

@@ -207,8 +207,7 @@ def test_a_batch_spread_over_devices(kind):
     assert exchanged(spread, divided) == (0, 0)
     expected = [jl.fit(X, Y, l2=float(l2)).objective for l2 in strengths]
     assert_allclose(jax.jit(spread)(divided), expected, 1e-5)
-    if kind == AxisType.Auto or jax.__version_info__ >= (0, 12):
-        assert_allclose(jax.jit(fits)(divided), expected, 1e-5)
+    assert_allclose(jax.jit(fits)(divided), expected, 1e-5)
 
 
 @on_four

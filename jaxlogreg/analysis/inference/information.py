@@ -38,11 +38,11 @@ class Information(NamedTuple):
     l2: np.ndarray
 
     @classmethod
-    def at(cls, problem: Problem, point: Point) -> "Information":
+    def at(cls, problem: Problem, point: Point) -> Information:
         blocks, center = jax.device_get(_blocks(problem, point))
         return cls(blocks[0], center, np.tile(np.append(problem.l2, 0), problem.width))
 
-    def spectrum(self, free: Any, least: float = ALIASED, unit: Any = None) -> "Spectrum":
+    def spectrum(self, free: Any, least: float = ALIASED, unit: Any = None) -> Spectrum:
         """Of the `free` (d + 1, K) coefficients. Directions below `least` have no curvature.
 
         That is relative to this matrix's own diagonal, or to that of the information `unit`.
@@ -81,7 +81,7 @@ class Spectrum(NamedTuple):
     effective: float
     """The number of coefficients, with each counted by how little it is shrunk."""
 
-    def against(self, reference: int | None) -> "Spectrum":
+    def against(self, reference: int | None) -> Spectrum:
         """For the differences from this class."""
         if reference is None:
             return self
