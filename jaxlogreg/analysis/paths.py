@@ -122,7 +122,7 @@ def fit_path(
         )
 
     path = in_precision(features.dtype, traced, run)
-    release_uploads(n * d)
+    release_uploads(features.size)
     if traced:
         features.require_finite()
         return path

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import jax
@@ -39,6 +40,11 @@ class Features:
     def row_cells(self) -> int:
         """What a row of padding adds to each pass."""
         return self.shape[1]
+
+    @property
+    def size(self) -> int:
+        """About how many numbers `matrix` copies."""
+        return prod(self.shape)
 
     @property
     def checksums(self) -> list[int]:

@@ -4,7 +4,6 @@ import os
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from math import prod
 from typing import Any
 
 import jax
@@ -157,7 +156,7 @@ def fit(
         return replace(result, params=describe(result.params), settings=settings)
 
     result = in_precision(features.dtype, traced, run)
-    release_uploads(prod(features.shape))
+    release_uploads(features.size)
     if traced:
         features.require_finite()
         return result

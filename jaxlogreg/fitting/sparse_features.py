@@ -12,7 +12,7 @@ import numpy as np
 from jaxlogreg.fitting.checks import require_some_rows
 from jaxlogreg.fitting.features import Features
 from jaxlogreg.matrices.dense import Dense
-from jaxlogreg.matrices.host import upload
+from jaxlogreg.matrices.host import put_if_large, upload
 from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.matrices.sparse import Sparse
 from jaxlogreg.solvers.control import is_traced
@@ -53,6 +53,10 @@ class SparseFeatures(Features):
     def row_cells(self) -> int:
         return 1
 
+    @property
+    def size(self) -> int:
+        return 0 if self.source is None else 2 * self.source.nnz
+
     def matrix(self, dtype: Any, length: int) -> Matrix:
         if self.source is None:
             X = jax.tree.map(jnp.asarray, self.device_array)
@@ -60,7 +64,7 @@ class SparseFeatures(Features):
         cells = prod(self.shape)
         if cells <= TINY_CELLS or cells <= min(self.source.nnz / _DENSE_SHARE, _SMALL_CELLS):
             return Dense(upload(self.read, self.shape, dtype, length))
-        return jax.device_put(Sparse.of(without_duplicates(self.source), dtype, length))
+        return put_if_large(Sparse.of(without_duplicates(self.source), dtype, length))
 
     def product(self, weights: np.ndarray) -> np.ndarray:
         return self.source @ weights

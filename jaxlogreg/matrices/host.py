@@ -15,6 +15,7 @@ _BLOCK_BYTES = 2**23
 _SHARED_BYTES = 2**22
 # `jit` takes smaller NumPy arrays faster than `device_put` does.
 _SMALL_BYTES = 2**17
+_SMALL_ALIGNED_BYTES = 2**21
 _STRIP_COLUMNS = 256
 
 
@@ -64,6 +65,12 @@ def _assign(target: np.ndarray, source: np.ndarray) -> None:
         return
     for start in range(0, source.shape[1], _STRIP_COLUMNS):
         target[:, start : start + _STRIP_COLUMNS] = source[:, start : start + _STRIP_COLUMNS]
+
+
+def put_if_large(arrays: Any) -> Any:
+    """A pytree of aligned arrays, left as it is for `jit` to take, or put on the device."""
+    is_small = sum(array.nbytes for array in jax.tree.leaves(arrays)) <= _SMALL_ALIGNED_BYTES
+    return arrays if is_small else jax.device_put(arrays)
 
 
 def release_uploads(size: int) -> None:
