@@ -20,6 +20,7 @@ import jaxlogreg as jl
 from bench import probe
 from bench.overheads import seconds_of
 from bench.report import duration, machine, markdown
+from bench.workloads import text
 
 TOL = 1e-4
 
@@ -32,8 +33,17 @@ def draw(shape: tuple[int, ...]) -> tuple[Array, Array]:
     return X, (jax.random.logistic(keys[2], logits.shape) < logits).astype(jnp.int32)
 
 
-def fit(X: Array, y: Any) -> jl.Result:
-    return jl.fit(X, y, l2=1 / len(X), tol=TOL, history=False)
+def fit(X: Any, y: Any) -> jl.Result:
+    return jl.fit(X, y, l2=1 / len(y), tol=TOL, history=False)
+
+
+def lasso(X: Array, y: Array) -> jl.Result:
+    """On what `draw` makes with 1,000 columns, about a third of the weights are then nonzero."""
+    return jl.fit(X, y, l1=0.01, tol=TOL, history=False)
+
+
+def loss(l2: float, X: Array, y: Array) -> Array:
+    return jl.loss(jl.fit(X, y, l2=l2, tol=TOL, history=False).params, X, y)
 
 
 def tasks(scale: float, data: Path | None) -> Iterator[tuple[str, Callable, tuple]]:
@@ -48,6 +58,12 @@ def tasks(scale: float, data: Path | None) -> Iterator[tuple[str, Callable, tupl
     yield f"{name}: fit", fit, (X, y)
     yield f"{name}: jit(fit)", jax.jit(fit), (X, y)
     yield f"{name}: jit(fit), bfloat16", jax.jit(fit), (X.astype(jnp.bfloat16), y)
+    X, y = draw((int(1_000_000 * scale), 1000))
+    name = f"{len(X):,} × 1,000"
+    yield f"{name}: jit(fit), lasso", jax.jit(lasso), (X, y)
+    yield f"{name}: jit(grad) in l2 of a loss at the fit", jax.jit(jax.grad(loss)), (1e-3, X, y)
+    words = text(int(200_000 * scale), int(100_000 * scale))
+    yield "Sparse {:,} × {:,}: fit, from SciPy, in float64".format(*words.X.shape), fit, words[:2]
     X, y = draw((int(100_000 * scale), 1000, 10))
     yield f"{len(X):,} fits of 1,000 × 10: jit(vmap(fit))", jax.jit(jax.vmap(fit)), (X, y)
 

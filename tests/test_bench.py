@@ -180,7 +180,8 @@ def test_studies_at_a_small_size():
 
 
 def test_accelerator_table_at_a_small_size():
-    assert "10 fits of 1,000" in accelerator.race(1e-4, None)
+    table = accelerator.race(1e-4, None)
+    assert all(task in table for task in ("10 fits of 1,000", "lasso", "jit(grad)", "Sparse 20 ×"))
 
 
 def test_a_lasso_task_survives_its_files_and_is_judged_by_its_own_objective(tmp_path):
