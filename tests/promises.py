@@ -1,6 +1,6 @@
 """Statuses on seeded awkward problems, against float64 NumPy and a linear program.
 
-`python -m tests.promises` prints the tally. tests/solvers/test_promises.py asserts on a third.
+`python -m tests.promises` prints the tally. tests/solvers/test_promises.py asserts on a fifth.
 """
 
 import warnings
