@@ -46,7 +46,7 @@ ENVIRONMENTS = {
     "intelex": ["scikit-learn-intelex", "scikit-learn<1.10", "packaging", "pandas"],
     "glum": ["glum"],
     "liblinear": ["liblinear-official"],
-    # Its wheels end at Python 3.12, and it pins a NumPy that is older than 3.13.
+    # Past Python 3.12 it has no wheel, and pip would try to build its old NumPy too.
     "adelie": ["--only-binary=adelie", "adelie"],
     "skglm": ["skglm"],
 }

@@ -115,7 +115,7 @@ def table(races: report.Races) -> str:
         times = {n: results[n].get("seconds", np.inf) for n in (OURS, *OUR_OTHERS) if n in results}
         best = min(times, key=times.__getitem__)
         ratios += [theirs / ours] if theirs else []
-        lags.append(ours / times[best])
+        lags += [ours / times[best]] if len(times) > 1 else []
         lag = "" if best == OURS else f"{lags[-1]:.1f}x {best.split()[-1]}"
         ratio = f"{ratios[-1]:.2g}x" if theirs else "-"
         first = report.duration(results[OURS].get("first_call"))
@@ -123,7 +123,7 @@ def table(races: report.Races) -> str:
     summary = (
         f"Geometric mean {geometric_mean(ratios):.2f}x over {len(ratios)} problems. Slower on "
         f"{sum(ratio < 1 for ratio in ratios)}. Over 1.5x behind our own best on "
-        f"{sum(lag > 1.5 for lag in lags)}."
+        f"{sum(lag > 1.5 for lag in lags)} of the {len(lags)} where our other solvers ran."
     )
     return "\n\n".join([report.machine(), report.markdown(rows), summary])
 
