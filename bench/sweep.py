@@ -11,16 +11,22 @@ from scipy import sparse
 
 from bench import peers, report
 from bench.contenders import CONTENDERS, OUR_OTHERS, OURS
-from bench.objectives import Task
+from bench.objectives import Task, largest_l1
 
-PEERS = [
-    "scikit-learn newton-cg",
-    "scikit-learn newton-cholesky",
-    "scikit-learn lbfgs",
-    "intelex lbfgs",
-    "LIBLINEAR",
-    "glum",
-]
+PEERS = {
+    "ridge": [
+        "scikit-learn newton-cg",
+        "scikit-learn newton-cholesky",
+        "scikit-learn lbfgs",
+        "intelex lbfgs",
+        "LIBLINEAR",
+        "glum",
+        *OUR_OTHERS,
+    ],
+    "lasso": ["LIBLINEAR", "adelie", "scikit-learn newton-cd-gram", "scikit-learn newton-cd"],
+}
+# `l2` times the rows, or `l1` over the least that zeroes every weight.
+STRENGTHS = {"ridge": [0.01, 1, 100], "lasso": [0.005, 0.03, 0.2]}
 TRAITS = ["plain", "rare positives", "heavy tails", "rare columns", "sorted", "almost separable"]
 # The extremes come first, so that every seed has them. Entries a row are for sparse X.
 _CORNERS = [(100, 2, 2, 0), (5_000_000, 8, 2, 0), (20_000, 100_000, 2, 40), (20_000, 50, 200, 0)]
@@ -36,20 +42,21 @@ class Recipe(NamedTuple):
     trait: str
     correlation: float
     strength: float
-    """`l2` times the rows."""
     dtype: str
     form: str
     seed: tuple[int, int]
+    penalty: str
 
     def __str__(self) -> str:
         storage = "sparse" if self.entries else f"{self.dtype} {self.form}"
+        penalty = "l2 {:g}/n" if self.penalty == "ridge" else "{:g} l1_max"
         return (
             f"{self.rows:,} × {self.columns:,}, {self.classes} classes, {storage}, {self.trait}, "
-            f"correlation {self.correlation:g}, l2 {self.strength:g}/n"
+            f"correlation {self.correlation:g}, {penalty.format(self.strength)}"
         )
 
 
-def recipe(seed: int, number: int) -> Recipe:
+def recipe(seed: int, number: int, penalty: str = "ridge") -> Recipe:
     rng = np.random.default_rng([seed, number])
 
     def between(low: float, high: float) -> int:
@@ -67,10 +74,11 @@ def recipe(seed: int, number: int) -> Recipe:
         *shape,
         TRAITS[(number + number // 6) % len(TRAITS)],
         0 if is_sparse else float(rng.choice([0, 0.5, 0.9, 0.99])),
-        float(rng.choice([0.01, 1, 100])),
+        float(rng.choice(STRENGTHS[penalty])),
         "float64" if is_sparse else str(rng.choice(["float32", "float64"])),
         str(rng.choice(["array", "array", "Fortran", "frame"])),
         (seed, number),
+        penalty,
     )
 
 
@@ -102,8 +110,10 @@ def task(recipe: Recipe) -> Task:
     y = (logits + rng.gumbel(size=logits.shape)).argmax(1)
     y[:classes] = np.arange(classes)
     order = np.argsort(y, stable=True) if trait == "sorted" else np.arange(n)
-    X = X[order].astype(recipe.dtype)
-    return Task(X, y[order], l2=np.array(recipe.strength / n), form=np.array(recipe.form))
+    drawn = Task(X[order].astype(recipe.dtype), y[order], form=np.array(recipe.form))
+    if recipe.penalty == "lasso":
+        return drawn._replace(l1=np.array(recipe.strength * largest_l1(X, y)))
+    return drawn._replace(l2=np.array(recipe.strength / n))
 
 
 def table(races: report.Races) -> str:
@@ -133,7 +143,8 @@ def main(arguments: list[str] | None = None) -> None:
     add = parser.add_argument
     add("--seed", type=int, default=6, help="0 to 5 were used in tuning")
     add("--problems", type=int, nargs="+", default=range(40), help="their numbers")
-    add("--peers", nargs="+", choices=list(CONTENDERS), default=[*PEERS, *OUR_OTHERS], metavar="P")
+    add("--penalty", choices=list(PEERS), default="ridge")
+    add("--peers", nargs="+", choices=list(CONTENDERS), metavar="P")
     add("--max-seconds", type=float, default=30, help="for one call")
     add(
         "--repeat-seconds",
@@ -143,9 +154,10 @@ def main(arguments: list[str] | None = None) -> None:
     )
     peers.add_places(parser)
     options = parser.parse_args(arguments)
+    options.peers = options.peers or PEERS[options.penalty]
     options.out.mkdir(parents=True, exist_ok=True)
     races = {}
-    for chosen in map(partial(recipe, options.seed), options.problems):
+    for chosen in map(partial(recipe, options.seed, penalty=options.penalty), options.problems):
         races[str(chosen)] = peers.race(f"Problem {chosen.seed[1]}", task(chosen), options)
         (options.out / "sweep.json").write_text(json.dumps(races, indent=1) + "\n")
     (options.out / "sweep.md").write_text(table(races) + "\n", encoding="utf-8")

@@ -27,6 +27,7 @@ _IN_TURN = [
     *((name, False, (60, 6)) for name in LINE_SEARCHED if name != "Auto"),
     ("FISTA", True, (60, 6)),
     ("Auto", False, (40, 400)),
+    ("Auto", True, (40, 400)),
 ]
 SETTINGS = [
     *product(_EVERY_FAMILY, FAMILIES, TOL),

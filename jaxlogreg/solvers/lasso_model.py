@@ -1,19 +1,19 @@
 """The problem that a proximal Newton step solves: minimise g·Δ + ½·Δ·H·Δ + Σ l1·|w + Δ|.
 
-Each round makes a few cheap moves that find which coefficients are zero, and then takes a Newton
-step on the face where the others keep their signs. The first kind of move always descends, even if
-H is singular. The second is what makes the result exact.
+While no coefficient changes its sign, this is a quadratic on a face of the penalty. Conjugate
+steps descend on it and let the face change as they go. If H is at hand as a matrix, Cholesky
+finishes what they are slow to.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, Protocol
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlogreg.matrices.products import exact_einsum
 from jaxlogreg.model.penalties import least_subgradient
-from jaxlogreg.solvers.conjugate_gradient import conjugate_gradient
 from jaxlogreg.solvers.curvature import factorize
 from jaxlogreg.solvers.points import inner
 
@@ -27,9 +27,9 @@ class Iterate(NamedTuple):
     gradient: Array
     """g + H·Δ"""
     products: Array
-    """How often H has been applied through X."""
+    """How often H has been applied."""
     face_rank: Array
-    """Of H on the last face that was solved, or -1 if it is not known."""
+    """Of H on the last face that was factorised, or -1."""
 
 
 class LassoModel(NamedTuple):
@@ -44,6 +44,11 @@ class LassoModel(NamedTuple):
     def inverse(self) -> Array:
         return jnp.where(self.diagonal > 0, 1 / self.diagonal, 0)
 
+    @property
+    def flat(self) -> float:
+        """A scaled curvature below this counts as none. Rounding would wander along it."""
+        return float(jnp.finfo(self.start.dtype).eps) ** 0.75
+
     def violation(self, now: Iterate) -> Array:
         return least_subgradient(now.gradient, self.start + now.step, self.l1)
 
@@ -54,173 +59,113 @@ class LassoModel(NamedTuple):
     def misfit(self, now: Iterate) -> Array:
         return inner(self.violation(now) ** 2, self.inverse)
 
+    def reach(self, now: Iterate, direction: Array) -> Array:
+        """The length at which each coefficient comes to a kink."""
+        place = self.start + now.step
+        return jnp.where((place * direction < 0) & (self.l1 > 0), -place / direction, jnp.inf)
+
     def first(self) -> Iterate:
         return Iterate(jnp.zeros_like(self.start), self.gradient, jnp.int32(0), jnp.int32(-1))
 
 
-class Curvature(Protocol):
-    """H, and the two moves that suit the way in which it is held."""
+def descend(
+    model: LassoModel, multiply: Callable[[Array], Array], now: Iterate, goal: Array, count: Any
+) -> Iterate:
+    """Steps of one product each, until the misfit is within `goal` or so many are taken."""
+    inverse, limit = model.inverse, now.products + count
 
-    @property
-    def solves_exactly(self) -> bool: ...
+    def advance(carry: tuple) -> tuple:
+        now, last_move, last_change = carry
+        move = _conjugate_move(model, inverse, now, last_move, last_change)
+        change, reach = multiply(move), model.reach(now, move)
+        bend = inner(move, change + model.flat * model.diagonal * move)
+        best = jnp.where(bend > 0, -inner(model.violation(now), move) / bend, 1)
+        nearest = reach.min()
+        # Only the whole move lands on its zeros, so it is taken if it descends.
+        length = jnp.where((nearest <= 1) & (best > 0.55), 1, jnp.minimum(best, nearest))
+        new = now._replace(
+            step=jnp.where(reach <= length, -model.start, now.step + length * move),
+            gradient=now.gradient + length * change,
+            products=now.products + 1,
+        )
+        return new, move, change
 
-    def has_budget(self, now: Iterate) -> Array | bool: ...
+    def unfinished(carry: tuple) -> Array:
+        return (carry[0].products < limit) & (model.misfit(carry[0]) > goal)
 
-    def moved(self, now: Iterate, step: Array) -> Iterate: ...
-
-    def find_face(self, model: LassoModel, now: Iterate, goal: Array) -> Iterate: ...
-
-    def solve_face(
-        self, model: LassoModel, now: Iterate, face: Array, goal: Array
-    ) -> tuple[Array, Iterate]: ...
+    zeros = jnp.zeros_like(now.step)
+    return lax.while_loop(unfinished, advance, (now, zeros, zeros))[0]
 
 
-def minimize(model: LassoModel, curvature: Curvature, goal: Array, polish: Array) -> Iterate:
-    """Until the misfit is within `goal` and, with `polish`, a face has been solved."""
+def _conjugate_move(
+    model: LassoModel, inverse: Array, now: Iterate, last_move: Array, last_change: Array
+) -> Array:
+    """The move of BFGS from one pair, cut off where a coefficient would cross zero.
+
+    On a fixed face it is that of conjugate gradients. Unlike theirs it has about the right
+    length, and so survives the cut.
+    """
+    place, slopes = model.start + now.step, model.violation(now) * (inverse > 0)
+    s, y = (jnp.where((place != 0) | (slopes != 0), v, 0) for v in (last_move, last_change))
+    bend = inner(s, y)
+    is_curved = bend > model.flat * inner(s**2, model.diagonal)
+    rho = jnp.where(is_curved, 1 / bend, 0)
+    rates = inverse * jnp.where(is_curved, bend / inner(y**2, inverse), 1)
+    alpha = rho * inner(s, slopes)
+    uphill = rates * (slopes - alpha * y)
+    uphill += (alpha - rho * inner(y, uphill)) * s
+
+    def cut(move: Array) -> Array:
+        side = jnp.sign(jnp.where(place == 0, -slopes, place))
+        return jnp.where(((place + move) * side <= 0) & (model.l1 > 0), -place, move)
+
+    move = cut(-uphill)
+    return jnp.where(inner(slopes, move + uphill / 10) < 0, move, cut(-rates * slopes))
+
+
+def minimize(model: LassoModel, gram: Array, goal: Array, polish: Array) -> Iterate:
+    """Until the misfit is within `goal` and, with `polish`, a face has been factorised."""
 
     def round_(carry: tuple) -> tuple:
         now, rounds = carry
-        now = curvature.find_face(model, now, goal)
+        # So many steps cost about as much as a factorisation.
+        now = descend(model, partial(_times, gram), now, goal, 8 + len(gram) // 6)
+
+        def shrink_face(carry: tuple) -> tuple:
+            now, blocked = _face_step(model, gram, carry[0])
+            # On a hard face nothing may enter for now, or it would undo the zeros just won.
+            return now, blocked & (rounds >= 3) & (model.misfit(now) > goal)
+
         first = now, (model.misfit(now) > goal) | polish
         return lax.while_loop(lambda carry: carry[1], shrink_face, first)[0], rounds + 1
 
-    def shrink_face(carry: tuple) -> tuple:
-        # Nothing may enter until a step has run its length, or it would undo the zeros just won.
-        now, blocked = _face_step(model, curvature, carry[0], goal)
-        return now, blocked & curvature.solves_exactly & (model.misfit(now) > goal)
-
     def unfinished(carry: tuple) -> Array:
         now, rounds = carry
-        return (rounds == 0) | (
-            (model.misfit(now) > goal) & (rounds < _MAX_ROUNDS) & curvature.has_budget(now)
-        )
+        return (rounds == 0) | ((model.misfit(now) > goal) & (rounds < _MAX_ROUNDS))
 
     return lax.while_loop(unfinished, round_, (model.first(), jnp.int32(0)))[0]
 
 
-def _face_step(
-    model: LassoModel, curvature: Curvature, now: Iterate, goal: Array
-) -> tuple[Iterate, Array]:
+def _times(gram: Array, vector: Array) -> Array:
+    return exact_einsum("ij,j->i", gram, vector)
+
+
+def _face_step(model: LassoModel, gram: Array, now: Iterate) -> tuple[Iterate, Array]:
     """Along Newton's direction on the face, and whether some coefficient had to stop at zero."""
-    place = model.start + now.step
-    direction, now = curvature.solve_face(model, now, model.face(now), goal)
-    reach = jnp.where((place * direction < 0) & (model.l1 > 0), -place / direction, jnp.inf)
+    place, zeros = model.start + now.step, jnp.zeros_like(model.start[1:])
+    hessian = factorize(gram[None], zeros, zeros, model.face(now)[:, None], model.flat)
+    direction = -hessian.solve(model.violation(now)[:, None])[:, 0]
+    now, reach = now._replace(face_rank=jnp.int32(hessian.rank)), model.reach(now, direction)
     # Up to the first zero the model is quadratic, and sure to fall.
     safe = jnp.minimum(reach.min(), 1)
 
     def attempt(carry: tuple) -> tuple:
-        last, cuts, _ = carry
+        cuts = carry[1]
         length = jnp.where(cuts < _MAX_CUTS, jnp.maximum(0.3**cuts, safe), safe).astype(place.dtype)
         step = jnp.where(reach <= length, -model.start, now.step + length * direction)
-        new = curvature.moved(now._replace(products=last.products), step)
+        new = now._replace(step=step, gradient=now.gradient + _times(gram, step - now.step))
         slopes = (now.gradient + new.gradient) / 2 + model.l1 * jnp.sign(place)
         return new, cuts + 1, (inner(slopes, step - now.step) < 0) | ~(length > safe)
 
     new = lax.while_loop(lambda carry: ~carry[2], attempt, (now, jnp.int32(0), False))[0]
     return new, ((model.start + new.step == 0) & (reach < 1)).any()
-
-
-def _threshold(start: Array, step: Array, gradient: Array, l1: Array, inverse: Array) -> Array:
-    """The best step for a coefficient by itself: soft thresholding, without rounding w + Δ."""
-    return jnp.clip(-start, step - (gradient + l1) * inverse, step - (gradient - l1) * inverse)
-
-
-def _between(old: Iterate, new: Iterate, share: Array) -> Iterate:
-    """At this share of the way from one to the other, and exactly the new one at 1."""
-    step, gradient = (b + (share - 1) * (b - a) for a, b in zip(old[:2], new[:2], strict=True))
-    return new._replace(step=step, gradient=gradient)
-
-
-def _proximal_steps(model: LassoModel, curvature: Curvature, now: Iterate, count: Any) -> Iterate:
-    """Accelerated proximal gradient steps, each with one product.
-
-    Coordinate descent is no faster on CPU, and an accelerator starts kernels for each coordinate.
-    """
-
-    def advance(_: Array, carry: tuple) -> tuple:
-        last, ahead, rate, age = carry
-        step = _threshold(model.start, ahead.step, ahead.gradient, model.l1, rate * model.inverse)
-        new, change = curvature.moved(ahead, step), step - ahead.step
-        bend = inner(change, new.gradient - ahead.gradient)
-        # The rate at which this step would have been exact.
-        exact = jnp.where(bend > 0, inner(change**2, model.diagonal) / bend, rate)
-        fits = rate < 1.3 * exact
-        new = _between(ahead, new, jnp.where(fits, 1, exact / rate))
-        uphill = inner(change * model.diagonal, new.step - last.step) < 0
-        age = jnp.where(fits & ~uphill, age + 1, 0)
-        ahead = _between(last, new, 1 + age / (age + 3))
-        grown = jnp.where(now.products == 0, exact, 1.05 * rate)
-        return new, ahead, jnp.where(fits, grown, 0.9 * exact), age
-
-    one = jnp.ones((), model.start.dtype)
-    return lax.fori_loop(0, count, advance, (now, now, one, 0 * one))[0]
-
-
-class GramCurvature(NamedTuple):
-    """H as a matrix, whose faces Cholesky solves."""
-
-    matrix: Array
-
-    @property
-    def solves_exactly(self) -> bool:
-        return True
-
-    def has_budget(self, now: Iterate) -> bool:
-        return True
-
-    def moved(self, now: Iterate, step: Array) -> Iterate:
-        change = exact_einsum("ij,j->i", self.matrix, step - now.step)
-        return now._replace(step=step, gradient=now.gradient + change)
-
-    def find_face(self, model: LassoModel, now: Iterate, goal: Array) -> Iterate:
-        # So many cost about as much as the factorisation.
-        return _proximal_steps(model, self, now, 8 + len(model.start) // 8)
-
-    def solve_face(
-        self, model: LassoModel, now: Iterate, face: Array, goal: Array
-    ) -> tuple[Array, Iterate]:
-        zeros = jnp.zeros_like(model.start[1:])
-        # Well above rounding, which would else wander along the flat directions of a face.
-        ridge = float(jnp.finfo(zeros.dtype).eps) ** 0.75
-        hessian = factorize(self.matrix[None], zeros, zeros, face[:, None], ridge)
-        direction = -hessian.solve(model.violation(now)[:, None])[:, 0]
-        return direction, now._replace(face_rank=jnp.int32(hessian.rank))
-
-
-class ProductCurvature(NamedTuple):
-    """H through products with X, whose faces conjugate gradients solve."""
-
-    multiply: Callable[[Array], Array]
-    budget: Array
-    """The products after which a new model is a better buy than more work on this one."""
-
-    @property
-    def solves_exactly(self) -> bool:
-        return False
-
-    def has_budget(self, now: Iterate) -> Array:
-        return now.products + 6 < self.budget
-
-    def moved(self, now: Iterate, step: Array) -> Iterate:
-        gradient = now.gradient + self.multiply(step - now.step)
-        return now._replace(step=step, gradient=gradient, products=now.products + 1)
-
-    def find_face(self, model: LassoModel, now: Iterate, goal: Array) -> Iterate:
-        # As many products as all the work so far. Where faces keep changing, only these help.
-        count = jnp.clip(now.products, 2, jnp.maximum(self.budget - now.products, 2))
-        return _proximal_steps(model, self, now, count.astype(jnp.int32))
-
-    def solve_face(
-        self, model: LassoModel, now: Iterate, face: Array, goal: Array
-    ) -> tuple[Array, Iterate]:
-        violation = model.violation(now)
-        # A face that is about to change is not worth solving well.
-        elsewhere = inner(violation**2, model.inverse * ~face)
-        solution = conjugate_gradient(
-            lambda vector: face * self.multiply(vector),
-            lambda residual: residual * model.inverse,
-            -violation * face,
-            lambda now: now.misfit <= jnp.maximum(goal / 2, elsewhere / 10),
-            max_products=jnp.clip(self.budget - now.products, 3, 20 + now.products / 2),
-        )
-        return solution.vector, now._replace(products=now.products + solution.products)

@@ -16,9 +16,8 @@ from jaxlogreg.solvers.local_model import Proposal
 from jaxlogreg.solvers.points import Line, Point
 from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.solver import Solver
-from jaxlogreg.solvers.working_sets import GramRung, Request, is_worth_filling, ladder
+from jaxlogreg.solvers.working_sets import GramRung, Request, ladder, smallest_rung
 
-_LEAST_GROWTH = 16
 # The relative decrease below which a step may prove something.
 _NEAR = 1e-3
 _PATIENCE = 3
@@ -175,15 +174,8 @@ def _propose(problem: Problem, state: ProximalNewtonState) -> tuple[ProximalNewt
     pull = jnp.abs(centered_gradient(point.gradient, state.center)[:-1]).max(1) / problem.l1
     priority = jnp.where(held, jnp.inf, jnp.where(varies, jnp.minimum(pull, 1e30), -1))
 
-    count, entering = held.sum(), (~held & (priority > 1)).sum()
-    # With very many violators, the small rungs would only be passed through.
-    leap = jnp.maximum(jnp.minimum(entering // 4, problem.rows // 4), _LEAST_GROWTH)
-    needed = count + jnp.minimum(entering, jnp.maximum(count // 2, leap))
-    smallest = sum(jnp.int32(rung.size < needed + needed // 4) for rung in rungs[:-1])
+    smallest = smallest_rung(problem, held.sum(), (~held & (priority > 1)).sum())
     grams = sum(isinstance(rung, GramRung) for rung in rungs)
-    if 0 < grams < len(rungs) and is_worth_filling(problem, rungs[grams - 1]):
-        has_room = count < 0.9 * rungs[grams - 1].size
-        smallest = jnp.where(has_room, jnp.minimum(smallest, grams - 1), smallest)
     # A set that lacks only lesser violators will do until they are the worst.
     violation = jnp.where(held, jnp.where(problem.l1 > 0, jnp.abs(pull - 1), 0), priority - 1)
     missed, covered = (

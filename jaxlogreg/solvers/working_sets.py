@@ -17,11 +17,7 @@ from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.matrices.products import exact_einsum
 from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.control import compiled, when
-from jaxlogreg.solvers.lasso_model import (
-    GramCurvature,
-    ProductCurvature,
-    minimize,
-)
+from jaxlogreg.solvers.lasso_model import descend, minimize
 from jaxlogreg.solvers.local_model import Local, Proposal, flatten
 from jaxlogreg.solvers.points import Point, inner
 from jaxlogreg.solvers.problem import Problem
@@ -31,6 +27,8 @@ _SMALLEST = 32
 _LARGEST_GRAM = 1100
 # Gathering and centring the columns takes longer than their product.
 _BUILD_OVERHEAD = 3
+# The update and a few dozen products, for each entry of a Gram matrix.
+_SOLVE_WORK = 300
 # What a bound from the slope alone takes beyond a bound from the exact Hessian.
 _STEPS_TO_PROVE = 4
 # The decreases after which a step may end the fit, with a Gram matrix of all rows and of a sample.
@@ -80,7 +78,10 @@ class GramRung:
     rows: int
 
     def cost(self, problem: Problem, rows: int | None = None) -> float:
-        return costs.factorization(rows or self.rows, 1, (self.size + 1) * problem.width)
+        return (rows or self.rows) * costs.hessian_row(1, (self.size + 1) * problem.width)
+
+    def solve_cost(self, problem: Problem) -> float:
+        return _SOLVE_WORK * ((self.size + 1) * problem.width) ** 2
 
     def is_kept(self, problem: Problem) -> bool:
         """Whether it is worth keeping from step to step."""
@@ -101,7 +102,8 @@ class GramRung:
         if not self.is_kept(problem):
             renew, kept = jnp.array(True), self._build(problem, request, kept)
         else:
-            prices = [self.cost(problem, rows) / costs.gradient_step(problem) for rows in (n, None)]
+            step = costs.gradient_step(problem) + self.solve_cost(problem)
+            prices = [self.cost(problem, rows) / step for rows in (n, None)]
             # With independent logits an old matrix proves a bound. Else it takes an exact one.
             is_independent = problem.hessian_shape[0] == problem.width
             plain = is_independent & ~problem.can_separate
@@ -122,12 +124,12 @@ class GramRung:
         matrix = jnp.where(plain, kept.as_built, kept.matrix)
         model = local.model(jnp.diagonal(matrix))
         identity = jnp.eye(len(model.start), dtype=bool)
-        curvature = GramCurvature(jnp.where(identity, model.diagonal[None], matrix))
+        gram = jnp.where(identity, model.diagonal[None], matrix)
         # A stale model is not worth solving exactly.
         misfit = model.misfit(model.first())
         share = jnp.where(plain | (renew & exact), jnp.minimum(misfit / local.unit, 1e-4), 1e-4)
         goal = jnp.maximum(share * misfit, local.rounding_misfit)
-        solution = _minimize_in_memory(model, curvature, goal, renew & problem.can_separate)
+        solution = _minimize_in_memory(model, gram, goal, renew & problem.can_separate)
         passes = renew * jnp.where(exact, 1, self.rows / n) * self.size / problem.matrix.shape[1]
         proposal = local.proposal(model, solution, blank, problem.eps, passes)
         # Where the model has raised a curvature, it is no Gram matrix any more.
@@ -212,7 +214,12 @@ def _updated(problem: Problem, point: Point, kept: KeptGram) -> KeptGram:
 
 class KeptColumns(NamedTuple):
     columns: Array
-    matrix: Matrix
+    matrix: Matrix | None
+    """Of those columns, unless they are all."""
+    center: Array
+    diagonal: Array
+    scaled_at: Array
+    """The objective when the centre and the diagonal were taken."""
 
 
 @dataclass(frozen=True)
@@ -221,24 +228,35 @@ class ProductRung:
 
     size: int
 
-    def empty(self, problem: Problem) -> KeptColumns | None:
-        if self.size == problem.matrix.shape[1]:
-            return None
-        return jax.tree.map(jnp.zeros_like, jax.eval_shape(self._choose, problem, problem.l2))
-
-    def _choose(self, problem: Problem, priority: Array) -> KeptColumns:
-        columns = _top(priority, self.size)
-        return KeptColumns(columns, problem.matrix.take_columns(columns))
+    def empty(self, problem: Problem) -> KeptColumns:
+        columns, matrix = jnp.arange(self.size, dtype=jnp.int32), None
+        if self.size < problem.matrix.shape[1]:
+            like = jax.eval_shape(type(problem.matrix).take_columns, problem.matrix, columns)
+            matrix = jax.tree.map(jnp.zeros_like, like)
+        diagonal = jnp.zeros((self.size + 1, problem.width), problem.dtype)
+        return KeptColumns(columns, matrix, diagonal[1:, 0], diagonal, diagonal[0, 0])
 
     def propose(
-        self, problem: Problem, request: Request, kept: KeptColumns | None, blank: Proposal
-    ) -> tuple[KeptColumns | None, Proposal]:
-        point, part, columns = request.point, problem, jnp.arange(self.size, dtype=jnp.int32)
-        if kept is not None:
-            kept = when(request.renew, lambda _: self._choose(problem, request.priority), kept)
-            part, columns = problem.on_columns(kept.matrix), kept.columns
-        center, diagonal = part.loss_diagonal(point)
-        local = Local(problem, point, columns, center)
+        self, problem: Problem, request: Request, kept: KeptColumns, blank: Proposal
+    ) -> tuple[KeptColumns, Proposal]:
+        point, part = request.point, problem
+
+        def choose(old: KeptColumns) -> KeptColumns:
+            columns = _top(request.priority, self.size)
+            return old._replace(columns=columns, matrix=problem.matrix.take_columns(columns))
+
+        def scale(old: KeptColumns) -> KeptColumns:
+            return KeptColumns(*old[:2], *part.loss_diagonal(point), point.value)
+
+        if kept.matrix is not None:
+            kept = when(request.renew, choose, kept)
+            part = problem.on_columns(kept.matrix)
+        moved = jnp.abs(kept.scaled_at - point.value) > 0.1 * problem.gap_unit(point.value)
+        rescales = request.renew | moved | problem.can_separate
+        kept = when(rescales, scale, kept)
+        # The proofs rest on the bias's curvature. The others only steer.
+        diagonal = kept.diagonal.at[-1:].set(problem.sum_rows(problem.curvatures(point)))
+        local = Local(problem, point, kept.columns, kept.center)
         model = local.model(flatten(diagonal))
         respond = problem.row_hessians(point.logits)
 
@@ -252,11 +270,10 @@ class ProductRung:
         misfit = model.misfit(model.first())
         share = jnp.clip(jnp.sqrt(misfit / local.unit), 3e-3, 0.1)
         goal = jnp.maximum(share * misfit, local.rounding_misfit)
-        curvature = ProductCurvature(
-            multiply, budget=10 + point.passes / 8 * problem.matrix.cells / part.matrix.cells
-        )
-        solution = minimize(model, curvature, goal, polish=jnp.array(False))
-        passes = (2 + 2 * solution.products) * part.matrix.cells / problem.matrix.cells
+        # After so many products a new model is a better buy than more work on this one.
+        budget = 15 + point.passes / 6 * problem.matrix.cells / part.matrix.cells
+        solution = descend(model, multiply, model.first(), goal, budget)
+        passes = 2 * (rescales + solution.products) * (part.matrix.cells / problem.matrix.cells)
         return kept, local.proposal(model, solution, blank, problem.eps**0.5, passes)
 
 
@@ -275,33 +292,44 @@ def ladder(problem: Problem) -> list[Rung]:
         return GramRung(size, n if 3 * rows > n or problem.matrix.on_host else rows)
 
     # Dense columns tend to be correlated, and then a step by products takes many more of them.
-    most = 6 * step if problem.matrix.cells < n * d else max(40 * step, 100 * costs.SMALL)
-    sizes = [_SMALLEST << k for k in range(6) if _SMALLEST << k < 0.75 * d] + [d]
+    is_dense = problem.matrix.cells >= n * d
+    most = max(40 * step, 100 * costs.SMALL) if is_dense else max(6 * step, costs.SMALL)
+    sizes = [_SMALLEST << k for k in range(6) if is_dense and _SMALLEST << k < 0.75 * d] + [d]
     grams: list[GramRung] = []
-    for size in sizes:
-        cost = gram(size).cost(problem)
-        too_large = (size + 1) * problem.width > _LARGEST_GRAM or cost > max(most, costs.SMALL)
-        if too_large or (size > 6 * max(n, _SMALLEST) and cost > costs.SMALL):
+    for rung in map(gram, sizes):
+        cost, count = rung.cost(problem), (rung.size + 1) * problem.width
+        # With more columns than rows, X itself is the smaller matrix.
+        if count > _LARGEST_GRAM or cost > most or rung.size > max(n, _SMALLEST):
             break
         # Each rung takes over a second to compile, so a smaller one stays only if it saves much.
-        is_cheap = cost + 8 * costs.cholesky((size + 1) * problem.width) <= max(step, costs.SMALL)
+        is_cheap = cost + rung.solve_cost(problem) <= max(step, costs.SMALL)
         grams = [] if is_cheap else [g for g in grams if 3 * g.cost(problem) <= cost]
-        grams.append(gram(size))
+        grams.append(rung)
     rungs: list[Rung] = [*grams]
     largest = rungs[-1].size if rungs else _SMALLEST
-    if d // 8 >= 2 * largest and not problem.matrix.on_host:  # Which saves no pass.
+    # Fewer columns shorten the vectors, but only a dense X in memory gets quicker to read.
+    is_quicker = not problem.matrix.on_host and (is_dense or 100 * d > problem.matrix.cells)
+    if d // 8 >= 2 * largest and is_quicker:
         rungs.append(ProductRung(d // 8))
     return rungs if rungs and rungs[-1].size == d else [*rungs, ProductRung(d)]
 
 
-def is_worth_filling(problem: Problem, rung: Rung) -> bool:
-    """Whether to stay on a Gram matrix until it is nearly full.
+def smallest_rung(problem: Problem, held: Array, entering: Array) -> Array:
+    """The first with room for so many nonzero columns, when so many others want to move."""
+    rungs, step = ladder(problem), costs.gradient_step(problem)
+    grams = [rung for rung in rungs if isinstance(rung, GramRung)]
+    cheap = [rung for rung in grams if rung.cost(problem) < max(6 * step, costs.SMALL)]
+    # With very many violators, a rung would only be passed through.
+    crowd = jnp.minimum(entering, problem.rows) // 3
 
-    On dense columns, steps by products leave many weights nonzero, and so seldom hand back.
-    """
-    n, d = problem.matrix.shape
-    is_cheap = isinstance(rung, GramRung) and rung.cost(problem) < 6 * costs.gradient_step(problem)
-    return is_cheap and problem.matrix.cells >= n * d
+    def is_too_small(rung: Rung) -> Array:
+        if rung not in grams:
+            return rung.size < held + jnp.minimum(entering, jnp.maximum(held // 2, crowd))
+        # Steps by products leave many weights nonzero, and so seldom hand back.
+        is_full = held > rung.size * (0.9 if rung is grams[-1] else 0.75)
+        return is_full | (len(grams) < len(rungs) and crowd > (cheap or grams)[-1].size)
+
+    return sum(jnp.int32(is_too_small(rung)) for rung in rungs[:-1])
 
 
 def _top(priority: Array, size: int) -> Array:
