@@ -24,9 +24,10 @@ PEERS = {
         *OUR_OTHERS,
     ],
     "lasso": ["LIBLINEAR", "adelie", "scikit-learn newton-cd-gram", "scikit-learn newton-cd"],
+    "path": ["adelie", "scikit-learn newton-cd-gram", "scikit-learn newton-cd"],
 }
-# `l2` times the rows, or `l1` over the least that zeroes every weight.
-STRENGTHS = {"ridge": [0.01, 1, 100], "lasso": [0.005, 0.03, 0.2]}
+# `l2` times the rows, or the last `l1` over the least that zeroes every weight.
+STRENGTHS = {"ridge": [0.01, 1, 100], "lasso": [0.005, 0.03, 0.2], "path": [0.005, 0.01, 0.05]}
 TRAITS = ["plain", "rare positives", "heavy tails", "rare columns", "sorted", "almost separable"]
 # The extremes come first, so that every seed has them. Entries a row are for sparse X.
 _CORNERS = [(100, 2, 2, 0), (5_000_000, 8, 2, 0), (20_000, 100_000, 2, 40), (20_000, 50, 200, 0)]
@@ -111,9 +112,10 @@ def task(recipe: Recipe) -> Task:
     y[:classes] = np.arange(classes)
     order = np.argsort(y, stable=True) if trait == "sorted" else np.arange(n)
     drawn = Task(X[order].astype(recipe.dtype), y[order], form=np.array(recipe.form))
-    if recipe.penalty == "lasso":
-        return drawn._replace(l1=np.array(recipe.strength * largest_l1(X, y)))
-    return drawn._replace(l2=np.array(recipe.strength / n))
+    if recipe.penalty == "ridge":
+        return drawn._replace(l2=np.array(recipe.strength / n))
+    shares = recipe.strength if recipe.penalty == "lasso" else np.geomspace(1, recipe.strength, 100)
+    return drawn._replace(l1=np.array(shares * largest_l1(X, y)))
 
 
 def table(races: report.Races) -> str:

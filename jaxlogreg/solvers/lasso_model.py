@@ -6,7 +6,6 @@ finishes what they are slow to.
 """
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
@@ -14,10 +13,12 @@ from jax import Array, lax
 
 from jaxlogreg.matrices.products import exact_einsum
 from jaxlogreg.model.penalties import least_subgradient
+from jaxlogreg.solvers.control import when
 from jaxlogreg.solvers.curvature import factorize
 from jaxlogreg.solvers.points import inner
 
 _MAX_ROUNDS = 30
+_EASY_ROUNDS = 3
 _MAX_CUTS = 3
 
 
@@ -123,21 +124,33 @@ def _conjugate_move(
     return jnp.where(inner(slopes, move + uphill / 10) < 0, move, cut(-rates * slopes))
 
 
-def minimize(model: LassoModel, gram: Array, goal: Array, polish: Array) -> Iterate:
+class Gram(NamedTuple):
+    """H as a matrix, and what is added to its diagonal."""
+
+    matrix: Array
+    added: Array
+
+    def times(self, vector: Array) -> Array:
+        return exact_einsum("ij,j->i", self.matrix, vector) + self.added * vector
+
+
+def minimize(model: LassoModel, gram: Gram, goal: Array, polish: Array) -> Iterate:
     """Until the misfit is within `goal` and, with `polish`, a face has been factorised."""
 
     def round_(carry: tuple) -> tuple:
         now, rounds = carry
         # So many steps cost about as much as a factorisation.
-        now = descend(model, partial(_times, gram), now, goal, 8 + len(gram) // 6)
+        now = descend(model, gram.times, now, goal, 8 + len(model.start) // 6)
 
         def shrink_face(carry: tuple) -> tuple:
             now, blocked = _face_step(model, gram, carry[0])
             # On a hard face nothing may enter for now, or it would undo the zeros just won.
-            return now, blocked & (rounds >= 3) & (model.misfit(now) > goal)
+            return now, blocked & (rounds >= _EASY_ROUNDS) & (model.misfit(now) > goal)
 
-        first = now, (model.misfit(now) > goal) | polish
-        return lax.while_loop(lambda carry: carry[1], shrink_face, first)[0], rounds + 1
+        def solve_face(now: Iterate) -> Iterate:
+            return lax.while_loop(lambda carry: carry[1], shrink_face, (now, True))[0]
+
+        return when((model.misfit(now) > goal) | polish, solve_face, now), rounds + 1
 
     def unfinished(carry: tuple) -> Array:
         now, rounds = carry
@@ -146,14 +159,11 @@ def minimize(model: LassoModel, gram: Array, goal: Array, polish: Array) -> Iter
     return lax.while_loop(unfinished, round_, (model.first(), jnp.int32(0)))[0]
 
 
-def _times(gram: Array, vector: Array) -> Array:
-    return exact_einsum("ij,j->i", gram, vector)
-
-
-def _face_step(model: LassoModel, gram: Array, now: Iterate) -> tuple[Iterate, Array]:
+def _face_step(model: LassoModel, gram: Gram, now: Iterate) -> tuple[Iterate, Array]:
     """Along Newton's direction on the face, and whether some coefficient had to stop at zero."""
     place, zeros = model.start + now.step, jnp.zeros_like(model.start[1:])
-    hessian = factorize(gram[None], zeros, zeros, model.face(now)[:, None], model.flat)
+    matrix = gram.matrix + jnp.diag(gram.added)
+    hessian = factorize(matrix[None], zeros, zeros, model.face(now)[:, None], model.flat)
     direction = -hessian.solve(model.violation(now)[:, None])[:, 0]
     now, reach = now._replace(face_rank=jnp.int32(hessian.rank)), model.reach(now, direction)
     # Up to the first zero the model is quadratic, and sure to fall.
@@ -163,7 +173,7 @@ def _face_step(model: LassoModel, gram: Array, now: Iterate) -> tuple[Iterate, A
         cuts = carry[1]
         length = jnp.where(cuts < _MAX_CUTS, jnp.maximum(0.3**cuts, safe), safe).astype(place.dtype)
         step = jnp.where(reach <= length, -model.start, now.step + length * direction)
-        new = now._replace(step=step, gradient=now.gradient + _times(gram, step - now.step))
+        new = now._replace(step=step, gradient=now.gradient + gram.times(step - now.step))
         slopes = (now.gradient + new.gradient) / 2 + model.l1 * jnp.sign(place)
         return new, cuts + 1, (inner(slopes, step - now.step) < 0) | ~(length > safe)
 

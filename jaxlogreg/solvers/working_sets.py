@@ -17,7 +17,7 @@ from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.matrices.products import exact_einsum
 from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.control import compiled, when
-from jaxlogreg.solvers.lasso_model import descend, minimize
+from jaxlogreg.solvers.lasso_model import Gram, descend, minimize
 from jaxlogreg.solvers.local_model import Local, Proposal, flatten
 from jaxlogreg.solvers.points import Point, inner
 from jaxlogreg.solvers.problem import Problem
@@ -33,6 +33,8 @@ _SOLVE_WORK = 300
 _STEPS_TO_PROVE = 4
 # The decreases after which a step may end the fit, with a Gram matrix of all rows and of a sample.
 _FINISHING = 3e-7, 3e-9
+# The share of the objective that must have gone for the columns' scales to be taken anew.
+_MOVED = 0.1
 
 _minimize_in_memory = compiled(minimize)
 
@@ -123,8 +125,7 @@ class GramRung:
         kept = kept._replace(coefficients=local.coefficients(), gradient=local.loss_gradient())
         matrix = jnp.where(plain, kept.as_built, kept.matrix)
         model = local.model(jnp.diagonal(matrix))
-        identity = jnp.eye(len(model.start), dtype=bool)
-        gram = jnp.where(identity, model.diagonal[None], matrix)
+        gram = Gram(matrix, model.diagonal - jnp.diagonal(matrix))
         # A stale model is not worth solving exactly.
         misfit = model.misfit(model.first())
         share = jnp.where(plain | (renew & exact), jnp.minimum(misfit / local.unit, 1e-4), 1e-4)
@@ -251,7 +252,7 @@ class ProductRung:
         if kept.matrix is not None:
             kept = when(request.renew, choose, kept)
             part = problem.on_columns(kept.matrix)
-        moved = jnp.abs(kept.scaled_at - point.value) > 0.1 * problem.gap_unit(point.value)
+        moved = jnp.abs(kept.scaled_at - point.value) > _MOVED * problem.gap_unit(point.value)
         rescales = request.renew | moved | problem.can_separate
         kept = when(rescales, scale, kept)
         # The proofs rest on the bias's curvature. The others only steer.
