@@ -164,6 +164,14 @@ def test_the_sweep_spans_its_ranges_and_runs(no_installs, tmp_path):
     assert all(result["gap"] <= race["gap"] for result in race["results"].values())
 
 
+@pytest.mark.parametrize("penalty", sweep.PEERS)
+def test_the_sweep_draws_each_penalty_on_the_same_data(penalty):
+    ridge, task = (sweep.task(sweep.recipe(0, 5, kind)) for kind in ("ridge", penalty))
+    assert task.kind == penalty
+    assert np.array_equal(task.X, ridge.X)
+    assert np.array_equal(task.y, ridge.y)
+
+
 def test_every_public_function_is_timed(tmp_path):
     public = {
         f"{module.__name__}.{name}".removeprefix("jaxlogreg.")

@@ -79,7 +79,7 @@ def descend(
         now, last_move, last_change = carry
         move = _conjugate_move(model, inverse, now, last_move, last_change)
         change, reach = multiply(move), model.reach(now, move)
-        bend = inner(move, change + model.flat * model.diagonal * move)
+        bend = jnp.maximum(inner(move, change), model.flat * inner(move**2, model.diagonal))
         best = jnp.where(bend > 0, -inner(model.violation(now), move) / bend, 1)
         nearest = reach.min()
         # Only the whole move lands on its zeros, so it is taken if it descends.

@@ -3,12 +3,32 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxlogreg.solvers.curvature import centered_gradient
 from jaxlogreg.solvers.lasso_model import Iterate, LassoModel
 from jaxlogreg.solvers.points import Point, finite_or_zero
 from jaxlogreg.solvers.problem import Problem
+
+
+class Request(NamedTuple):
+    """What a step asks of a rung."""
+
+    point: Point
+    priority: Array
+    """(d,): how much each column belongs in the set. Above 1 it violates its condition."""
+    renew: Array
+    """Whether to choose the columns and build the model afresh."""
+    exact: Array
+    """Whether a sample of the rows will not do."""
+    decrease: Array
+    """The share of the objective that the last step gained."""
+    importance: Any
+    """(n,): each row's squared length on scaled columns, if any rung samples."""
+
+    def best_columns(self, count: int) -> Array:
+        # On CPU, far faster than in float64.
+        return lax.top_k(self.priority.astype(jnp.float32), count)[1]
 
 
 class Proposal(NamedTuple):

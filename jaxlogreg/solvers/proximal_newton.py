@@ -10,13 +10,14 @@ from jaxlogreg.model.params import Params
 from jaxlogreg.solvers.certificates import Certificate, no_certificate
 from jaxlogreg.solvers.control import when
 from jaxlogreg.solvers.curvature import centered_gradient
+from jaxlogreg.solvers.gram_rung import GramRung
 from jaxlogreg.solvers.l1_certificates import dual_certificate, slope_certificate, step_certificate
 from jaxlogreg.solvers.line_search import line_search
-from jaxlogreg.solvers.local_model import Proposal
+from jaxlogreg.solvers.local_model import Proposal, Request
 from jaxlogreg.solvers.points import Line, Point
 from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.solver import Solver
-from jaxlogreg.solvers.working_sets import GramRung, Request, ladder, smallest_rung
+from jaxlogreg.solvers.working_sets import ladder, smallest_rung
 
 # The relative decrease below which a step may prove something.
 _NEAR = 1e-3

@@ -9,7 +9,8 @@ from scipy import sparse
 
 import jaxlogreg as jl
 from bench.objectives import largest_l1
-from jaxlogreg.solvers.working_sets import GramRung, ladder
+from jaxlogreg.solvers.gram_rung import GramRung
+from jaxlogreg.solvers.working_sets import ladder
 from tests.reference import SOLVERS, TOL, Reference, lasso_gap, make_data, violation
 
 L1_SOLVERS = [jl.Auto(), jl.FISTA()]
@@ -121,11 +122,30 @@ def test_nearly_equal_columns_and_a_faint_penalty(shape):
     assert violation(Reference(X**3, y, "gaussian"), 1e-3, result.params) < 1e-3
 
 
-def test_a_ladder_ends_with_every_column_and_keeps_its_gram_matrices_small():
-    X = sparse.eye_array(20_000, 200_000, format="csr")
-    rungs = ladder(jl.make_problem(X, np.arange(20_000) % 2, l1=1.0))
-    assert rungs[-1].size == 200_000
-    assert max(rung.size for rung in rungs if isinstance(rung, GramRung)) <= 1024
+@pytest.mark.parametrize(
+    ("X", "largest_gram"),
+    [
+        (np.eye(3000, 2000), 1024),
+        (np.eye(100, 2000), 64),
+        (sparse.eye_array(20_000, 200_000, format="csr"), 0),
+    ],
+    ids=["tall", "wide", "sparse"],
+)
+def test_a_ladder_ends_with_every_column_and_keeps_its_gram_matrices_small(X, largest_gram):
+    rungs = ladder(jl.make_problem(X, np.arange(X.shape[0]) % 2, l1=1.0))
+    assert rungs[-1].size == X.shape[1]
+    assert max(rung.size * isinstance(rung, GramRung) for rung in rungs) == largest_gram
+
+
+@pytest.mark.slow
+def test_products_find_nearly_as_many_weights_as_rows_in_few_passes():
+    X, y = make_data(300, 3000, correlation=0)
+    X = X * (np.random.default_rng(0).random(X.shape) < 0.01)
+    l1 = 0.005 * largest_l1(X, y)
+    result = jl.fit(sparse.csr_array(X), y, l1=l1)
+    assert violation(Reference(X, y), l1, result.params) < 1e-6
+    assert len(result.selected) > 150
+    assert result.passes < 900
 
 
 @both

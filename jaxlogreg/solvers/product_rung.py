@@ -1,0 +1,80 @@
+"""Proximal Newton directions from products with the columns of a working set."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxlogreg.matrices.matrix import Matrix
+from jaxlogreg.solvers.control import when
+from jaxlogreg.solvers.lasso_model import descend
+from jaxlogreg.solvers.local_model import Local, Proposal, Request, flatten
+from jaxlogreg.solvers.problem import Problem
+
+# The share of the objective that must have gone for the columns' scales to be taken anew.
+_MOVED = 0.1
+
+
+class KeptColumns(NamedTuple):
+    columns: Array
+    matrix: Matrix | None
+    """Of those columns, unless they are all."""
+    center: Array
+    diagonal: Array
+    scaled_at: Array
+    """The objective when the centre and the diagonal were taken."""
+
+
+@dataclass(frozen=True)
+class ProductRung:
+    """The exact Hessian of `size` columns, never formed."""
+
+    size: int
+
+    def empty(self, problem: Problem) -> KeptColumns:
+        columns, matrix = jnp.arange(self.size, dtype=jnp.int32), None
+        if self.size < problem.matrix.shape[1]:
+            like = jax.eval_shape(type(problem.matrix).take_columns, problem.matrix, columns)
+            matrix = jax.tree.map(jnp.zeros_like, like)
+        diagonal = jnp.zeros((self.size + 1, problem.width), problem.dtype)
+        return KeptColumns(columns, matrix, diagonal[1:, 0], diagonal, diagonal[0, 0])
+
+    def propose(
+        self, problem: Problem, request: Request, kept: KeptColumns, blank: Proposal
+    ) -> tuple[KeptColumns, Proposal]:
+        point, part = request.point, problem
+
+        def choose(old: KeptColumns) -> KeptColumns:
+            columns = request.best_columns(self.size)
+            return old._replace(columns=columns, matrix=problem.matrix.take_columns(columns))
+
+        def scale(old: KeptColumns) -> KeptColumns:
+            return KeptColumns(*old[:2], *part.loss_diagonal(point), point.value)
+
+        kept = when(kept.matrix is not None and request.renew, choose, kept)
+        if kept.matrix is not None:
+            part = problem.on_columns(kept.matrix)
+        moved = jnp.abs(kept.scaled_at - point.value) > _MOVED * problem.gap_unit(point.value)
+        rescales = request.renew | moved | problem.can_separate
+        kept = when(rescales, scale, kept)
+        # The proofs rest on the bias's curvature. The others only steer.
+        diagonal = kept.diagonal.at[-1:].set(problem.sum_rows(problem.curvatures(point)))
+        local = Local(problem, point, kept.columns, kept.center)
+        model = local.model(flatten(diagonal))
+        respond, added = problem.row_hessians(point.logits), model.diagonal - flatten(diagonal)
+
+        def multiply(vector: Array) -> Array:
+            rows = respond(part.matrix.affine(local.uncentered(vector)))
+            return local.centered(part.pull_back(rows)) + added * vector
+
+        # Solving more exactly as the misfit falls makes the convergence superlinear.
+        misfit = model.misfit(model.first())
+        share = jnp.clip(jnp.sqrt(misfit / local.unit), 3e-3, 0.1)
+        goal = jnp.maximum(share * misfit, local.rounding_misfit)
+        # After so many products a new model is a better buy than more work on this one.
+        budget = 15 + point.passes / 6 * problem.matrix.cells / part.matrix.cells
+        solution = descend(model, multiply, model.first(), goal, budget)
+        passes = 2 * (rescales + solution.products) * (part.matrix.cells / problem.matrix.cells)
+        return kept, local.proposal(model, solution, blank, problem.eps**0.5, passes)
