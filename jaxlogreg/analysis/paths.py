@@ -25,6 +25,7 @@ from jaxlogreg.matrices.sharded import Sharded, data_parallel
 from jaxlogreg.model.families import BUILT_IN
 from jaxlogreg.model.limits import require_count, require_memory
 from jaxlogreg.model.params import Params, from_coefficients
+from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.auto import Auto
 from jaxlogreg.solvers.batches import group_size, in_groups
 from jaxlogreg.solvers.continuation import Strengths, follow, largest_l1, null_params, set_out
@@ -37,6 +38,8 @@ from jaxlogreg.solvers.tracing import is_traced_call
 
 # Fits in one compiled call. Between calls Python shows progress and sees Ctrl-C.
 _STRETCH = 20
+# If they are small, a call costs as much as several.
+_SMALL_STRETCH = 100
 # Ridge never reaches zero weights. As in glmnet, its grid is that of this share of L1.
 _RIDGE_RATIO = 1e-3
 
@@ -200,12 +203,12 @@ class _Plan:
         problem, size, start = driver.problem, len(strengths.l1), 0
         screen = Screen.at(problem, params) if Screen.suits(problem) else None
         place, whole = None, Outcome.stack(problem, size, np)
+        is_small = screen is None and costs.gradient_step(problem) <= costs.SMALL
+        stretch = _SMALL_STRETCH if is_small else _STRETCH
         with Bar(size, progress, "fit") as bar:
             while start < size:
-                count = min(_STRETCH, size - start)
-                part = Strengths(
-                    *(np.resize(v[start : start + count], _STRETCH) for v in strengths)
-                )
+                count = min(stretch, size - start)
+                part = Strengths(*(np.resize(v[start : start + count], stretch) for v in strengths))
                 rows: Any = slice(None)
                 if screen is not None and screen.pays(problem):
                     screen, outcomes, rows = screen.advance(driver, part, count)
