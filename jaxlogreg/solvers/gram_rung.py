@@ -100,9 +100,10 @@ class GramRung:
         matrix = jnp.where(plain, kept.as_built, kept.matrix)
         model = local.model(jnp.diagonal(matrix))
         gram = Gram(matrix, model.diagonal - jnp.diagonal(matrix))
-        # A stale model is not worth solving exactly.
+        # A stale model is not worth solving exactly, unless that costs next to nothing.
+        rough = 1e-4 if 16 * self.solve_cost(problem) > costs.gradient_step(problem) else 1e-8
         misfit = model.misfit(model.first())
-        share = jnp.where(plain | (renew & exact), jnp.minimum(misfit / local.unit, 1e-4), 1e-4)
+        share = jnp.where(plain | (renew & exact), jnp.minimum(misfit / local.unit, rough), rough)
         goal = jnp.maximum(share * misfit, local.rounding_misfit)
         solution = _minimize_in_memory(model, gram, goal, renew & problem.can_separate)
         passes = renew * jnp.where(exact, 1, self.rows / n) * self.size / problem.matrix.shape[1]
