@@ -115,7 +115,7 @@ def _loosened(best: Attempt, attempt: Callable[[float], Attempt], gap: float) ->
 
 def _tiny(task: Task, contender: Contender) -> Task:
     """A problem of the same kind, on which libraries that compile do so."""
-    y = np.tile(np.unique(task.y), 8)
+    y = np.tile(np.unique(task.y)[:3], 8)
     X = np.arange(2.0 * len(y), dtype=task.X.dtype).reshape(-1, 2) % 5 + y[:, None].astype(
         task.X.dtype
     )
