@@ -142,9 +142,9 @@ def _adelie(threads: int, task: Task, tol: float | None) -> Fit:
     )
 
     def path(weights: Any) -> Fit:
-        glm = adelie.glm.binomial(y.astype(float), weights=weights)
+        glm = adelie.glm.binomial(y.astype(X.dtype), weights=weights)
         state = adelie.grpnet(
-            matrix, glm, lmda_path=np.atleast_1d(l1), n_threads=threads, **options
+            matrix, glm, lmda_path=np.atleast_1d(l1).astype(X.dtype), n_threads=threads, **options
         )
         return state.betas.toarray(), state.intercepts
 
