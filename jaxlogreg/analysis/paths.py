@@ -38,7 +38,7 @@ from jaxlogreg.solvers.tracing import is_traced_call
 
 # Fits in one compiled call. Between calls Python shows progress and sees Ctrl-C.
 _STRETCH = 20
-# If they are small, a call costs as much as several.
+# On a small problem, a call costs as much as several fits.
 _SMALL_STRETCH = 100
 # Ridge never reaches zero weights. As in glmnet, its grid is that of this share of L1.
 _RIDGE_RATIO = 1e-3
@@ -203,8 +203,7 @@ class _Plan:
         problem, size, start = driver.problem, len(strengths.l1), 0
         screen = Screen.at(problem, params) if Screen.suits(problem) else None
         place, whole = None, Outcome.stack(problem, size, np)
-        is_small = screen is None and costs.gradient_step(problem) <= costs.SMALL
-        stretch = _SMALL_STRETCH if is_small else _STRETCH
+        stretch = _SMALL_STRETCH if costs.is_small(problem) else _STRETCH
         with Bar(size, progress, "fit") as bar:
             while start < size:
                 count = min(stretch, size - start)
