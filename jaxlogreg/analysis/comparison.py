@@ -18,6 +18,7 @@ from jaxlogreg.fitting.solve import read_init, read_max_steps, read_tol, require
 from jaxlogreg.fitting.tables import text_table
 from jaxlogreg.matrices.dense import Dense
 from jaxlogreg.matrices.sparse import Sparse
+from jaxlogreg.model.loops import jit
 from jaxlogreg.model.params import Params, from_coefficients, to_coefficients
 from jaxlogreg.solvers.bfgs import BFGS
 from jaxlogreg.solvers.curvature import Scaling
@@ -159,7 +160,7 @@ def _default_solvers(problem: Problem) -> dict[str, Any]:
     }
 
 
-@jax.jit
+@jit
 def _standardized(problem: Problem, start: Array) -> tuple[Problem, Array]:
     """The same objective and start, on columns of mean 0 and variance 1."""
     center, variances = problem.matrix.column_moments(problem.weights)
@@ -205,7 +206,7 @@ class _Judge(NamedTuple):
             return max(float(_relative_gap(self.problem, params, self.optimum)), _SMALLEST_GAP)
 
 
-@jax.jit
+@jit
 def _relative_gap(problem: Problem, params: Params, optimum: float) -> Array:
     value = problem.value(jax.tree.map(lambda x: x.astype(problem.dtype), params))
     return (value - optimum) / problem.gap_unit(value)

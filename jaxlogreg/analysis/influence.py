@@ -11,6 +11,7 @@ from jax import Array
 from jaxlogreg.matrices.dense import Dense
 from jaxlogreg.matrices.host import padded_length
 from jaxlogreg.model.limits import require_memory
+from jaxlogreg.model.loops import jit
 from jaxlogreg.solvers.curvature import RIDGE, factorize
 from jaxlogreg.solvers.leverage import inverse_root, map_forms
 from jaxlogreg.solvers.points import Point
@@ -50,16 +51,16 @@ def influence(problem: Problem, point: Point) -> Influence:
     return _on_columns(problem, point, columns, moving[np.r_[columns, -1]])
 
 
-_support = jax.jit(support)
+_support = jit(support)
 
 
-@jax.jit
+@jit
 def _on_columns(problem: Problem, point: Point, columns: Array, moving: Array) -> Influence:
     part = problem.part(None, problem.weights, columns)
     return _newton_steps(replace(part, l2=problem.l2[columns]), point, moving)
 
 
-@jax.jit
+@jit
 def _in_row_space(
     problem: Problem, point: Point, penalised: Array, columns: Array, is_free: Array
 ) -> Influence:

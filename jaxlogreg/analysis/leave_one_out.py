@@ -18,6 +18,7 @@ from jaxlogreg.fitting.precision import precision
 from jaxlogreg.fitting.result import Path, Result
 from jaxlogreg.model.families import Family
 from jaxlogreg.model.limits import require_count
+from jaxlogreg.model.loops import jit
 from jaxlogreg.solvers.batches import group_size
 from jaxlogreg.solvers.continuation import Strengths
 from jaxlogreg.solvers.problem import Problem
@@ -149,7 +150,7 @@ def _penalty_factor(path: Path) -> Any:
     return (each[0][i] + each[1][i]) / ((l1 + l2)[i] or 1)
 
 
-_evaluate = jax.jit(Problem.evaluate)
+_evaluate = jit(Problem.evaluate)
 
 
 def _approximate(study: Study, problem: Problem) -> tuple:
@@ -169,7 +170,7 @@ class _Rows:
         return np.asarray(_losses(self.family, logits, self.targets))
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jit, static_argnums=0)
 def _losses(family: Family, logits: Any, targets: Any) -> Any:
     return jax.vmap(family.losses, (0, None))(logits, targets)
 
@@ -259,7 +260,7 @@ def _refitter(study: Study, result: Result, problem: Problem) -> Refit:
     return refit
 
 
-@jax.jit
+@jit
 def _own_logits(problem: Problem, rows: Any, weights: Any, bias: Any) -> Any:
     def own(row: Any, weights: Any, bias: Any) -> Any:
         alone = problem.take(row[None], problem.weights[:1])

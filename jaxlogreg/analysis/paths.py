@@ -24,6 +24,7 @@ from jaxlogreg.matrices.host import release_uploads
 from jaxlogreg.matrices.sharded import Sharded, data_parallel
 from jaxlogreg.model.families import BUILT_IN
 from jaxlogreg.model.limits import require_count, require_memory
+from jaxlogreg.model.loops import jit
 from jaxlogreg.model.params import Params, from_coefficients
 from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.auto import Auto
@@ -137,7 +138,7 @@ def fit_path(
         return jax.device_put(path) if has_jax_array(X, y, l1, l2, *model.values()) else path
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jit, static_argnums=0)
 def _run_traced(plan: "_Plan", driver: Driver, values: Strengths) -> tuple[Strengths, Outcome]:
     advice = "A path cannot be differentiated. Use jax.vmap of fit over the penalties."
     run = data_parallel(partial(in_groups, group_size(driver.problem), plan))

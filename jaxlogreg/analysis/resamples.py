@@ -13,6 +13,7 @@ from jaxlogreg.analysis.inference.information import MOST_COEFFICIENTS
 from jaxlogreg.analysis.refitting import Study
 from jaxlogreg.fitting.selection import draw
 from jaxlogreg.fitting.weights import are_frequencies
+from jaxlogreg.model.loops import jit
 from jaxlogreg.solvers.batches import group_size, in_groups
 from jaxlogreg.solvers.curvature import factorize
 from jaxlogreg.solvers.problem import Problem
@@ -39,7 +40,7 @@ def rank_test(
     return lambda resamples: independent(resamples).sum(1) >= whole.sum()
 
 
-@jax.jit
+@jit
 def _independent(problem: Problem, resamples: Any) -> Any:
     def clear_pivots(problem: Problem, weights: Any) -> Any:
         center = problem.center(weights[:, None])

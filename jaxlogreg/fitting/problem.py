@@ -26,6 +26,7 @@ from jaxlogreg.fitting.targets import Targets, read_targets
 from jaxlogreg.fitting.weights import require_every_class, weigh_rows
 from jaxlogreg.model.families import BUILT_IN, SOFTMAX, FamilyLike, as_family
 from jaxlogreg.model.limits import require_memory
+from jaxlogreg.model.loops import jit
 from jaxlogreg.model.params import Params
 from jaxlogreg.model.penalties import standardized
 from jaxlogreg.solvers.control import is_traced, on_host
@@ -177,7 +178,7 @@ def build_problem(
     )
 
 
-@jax.jit
+@jit
 def _standardized(rows: Rows, l1: Array | None, l2: Array) -> tuple[Array | None, Array]:
     _, variances = rows.matrix.column_moments(rows.weights)
     return standardized(l1, l2, variances)

@@ -11,6 +11,7 @@ import numpy as np
 from jaxlogreg.fitting.bar import Bar
 from jaxlogreg.fitting.checkpoints import Keeper
 from jaxlogreg.matrices.sharded import Sharded
+from jaxlogreg.model.loops import jit
 from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.auto import Auto, first_try
 from jaxlogreg.solvers.control import on_host
@@ -28,7 +29,7 @@ _STRETCH_SECONDS = 0.8
 _FIRST_STRETCH_WORK = 1e10
 
 # In place, since the state holds a few numbers for every row.
-_advance = jax.jit(Driver.advance, donate_argnums=1)
+_advance = jit(Driver.advance, donate_argnums=1)
 
 
 def run_from_host(
@@ -96,7 +97,7 @@ def _is_brief(driver: Driver) -> bool:
     return isinstance(solver, Newton | ProximalNewton) and costs.is_small(problem)
 
 
-@jax.jit
+@jit
 def _sprint(driver: Driver, init: Any) -> tuple[Outcome, Log | None, Run | None]:
     """A brief fit in one call, since each call costs as much as a step.
 

@@ -19,6 +19,7 @@ from jaxlogreg.fitting.result import History, Result
 from jaxlogreg.fitting.sealed import in_precision
 from jaxlogreg.matrices.sharded import data_parallel
 from jaxlogreg.model.limits import require_count
+from jaxlogreg.model.loops import jit
 from jaxlogreg.model.params import Params, from_coefficients
 from jaxlogreg.solvers.auto import Auto
 from jaxlogreg.solvers.batches import group_size, in_groups
@@ -139,7 +140,7 @@ def read_init(problem: Problem, init: Params | None) -> Params | None:
     )
 
 
-@jax.jit
+@jit
 def _run_traced(driver: Driver, init: Params | None) -> Fitted:
     run = data_parallel(partial(in_groups, group_size(driver.problem), _run_to_the_end))
     fitted = run(*lax.stop_gradient((driver, init)))

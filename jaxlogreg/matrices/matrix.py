@@ -95,6 +95,11 @@ class Matrix(ABC):
         """The size of a dense matrix that takes as long to read."""
         return self.shape[0] * self.shape[1]
 
+    @property
+    def is_dense(self) -> bool:
+        """Whether it takes as long to read as if every cell were stored."""
+        return self.cells >= self.shape[0] * self.shape[1]
+
     def take_columns(self, columns: Array) -> Matrix:
         """The given columns, which are distinct. Only L1 fits of many columns need it."""
         raise NotImplementedError(f"{type(self).__name__} cannot choose columns.")

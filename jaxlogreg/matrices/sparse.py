@@ -184,7 +184,8 @@ class Sparse(Matrix):
         return replace(self, chunks=chunks, width=count)
 
     def submatrix(self, rows: Array | None, columns: Array) -> Dense:
-        return (self if rows is None else self._view(rows)).take_columns(columns).dense()
+        part = self if rows is None else self._view(rows)
+        return (part if len(columns) == self.width else part.take_columns(columns)).dense()
 
     def scaled(self, scale: Array) -> Sparse:
         """With each column multiplied by its scale."""

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlogreg.model.loops import jit
 from jaxlogreg.model.params import Params, from_coefficients
 from jaxlogreg.solvers.control import select
 from jaxlogreg.solvers.curvature import centered_gradient
@@ -33,12 +34,12 @@ class Place(NamedTuple):
     strengths: Strengths
 
 
-@jax.jit
+@jit
 def null_params(problem: Problem) -> Params:
     return from_coefficients(problem.null_coefficients)
 
 
-@jax.jit
+@jit
 def largest_l1(problem: Problem, params: Params) -> Array:
     """The least factor on the L1 penalty that holds these weights, the null model's, at zero."""
     assert problem.l1 is not None
@@ -49,12 +50,12 @@ def largest_l1(problem: Problem, params: Params) -> Array:
     return factors.max() * (1 + problem.eps**0.75)
 
 
-@jax.jit
+@jit
 def set_out(driver: Driver, params: Params, strengths: Strengths) -> Place:
     return Place(driver.solver.init(strengths.applied(driver.problem), params), strengths)
 
 
-@jax.jit
+@jit
 def follow(
     driver: Driver, place: Place, strengths: Strengths, count: Array
 ) -> tuple[Place, Outcome]:

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlogreg.matrices.sharded import BY_DEVICES, Sharded, data_parallel, layout, marked
+from jaxlogreg.model.loops import jit
 from jaxlogreg.model.params import Params, from_coefficients, to_coefficients
 from jaxlogreg.solvers import stopping
 from jaxlogreg.solvers.control import select, when
@@ -101,7 +102,7 @@ class Driver:
     def summarized(self) -> Driver:
         return replace(self, problem=self.problem.summarized())
 
-    @jax.jit
+    @jit
     def first_state(self, params: Params | None) -> Any:
         problem, solver = self.problem, self.solver
         if params is None:
@@ -116,7 +117,7 @@ class Driver:
             start = problem.tidied(start)
         return solver.init(problem, from_coefficients(start))
 
-    @jax.jit
+    @jit
     @data_parallel
     def start(self, params: Params | None) -> Run:
         return self.run_from(self.first_state(params))
@@ -126,7 +127,7 @@ class Driver:
         watch = stopping.start_watching(self.problem, self.rule, point)
         return self._record(Run(state, point, jnp.int32(0), watch, None))
 
-    @jax.jit
+    @jit
     def advance_unjudged(self, state: Any, steps: Array) -> Any:
         """Only the solver's own work, for timing: no stopping rule and no history."""
 
@@ -137,7 +138,7 @@ class Driver:
 
         return lax.fori_loop(0, steps, step, state)
 
-    @jax.jit
+    @jit
     @data_parallel
     def advance(self, run: Run, until: Array) -> Run:
         """Take steps up to number `until`, or until the rule stops them or wants an examination."""
@@ -197,7 +198,7 @@ class Driver:
         finding = examine(self.problem, point, request, hasattr(run.state, "certificate"))
         return run._replace(watch=self._conclude(run.watch, run.step, run.point, finding))
 
-    @jax.jit
+    @jit
     def outcome(self, watch: Watch, step: Array, point: Point) -> Outcome:
         problem, status = self.problem, watch.status
         coefficients = point.coefficients
@@ -212,15 +213,15 @@ class Driver:
         poison = jnp.where(status == Status.INVALID_INPUT, jnp.nan, 0).astype(problem.dtype)
         return Outcome(coefficients + poison, measures + poison, jnp.stack([status, step]))
 
-    @jax.jit
+    @jit
     def _evaluate(self, point: Point) -> Point:
         return self.problem.evaluate(point.coefficients, after=point)
 
-    @jax.jit
+    @jit
     def _request(self, watch: Watch, step: Array, point: Point) -> Request:
         return stopping.request(self.problem, self.rule, watch, step, point)
 
-    @jax.jit
+    @jit
     def _conclude(self, watch: Watch, step: Array, point: Point, finding: Finding) -> Watch:
         return stopping.conclude(self.problem, self.rule, watch, step, point, finding)
 
@@ -277,7 +278,7 @@ class Driver:
         return run._replace(log=log)
 
 
-_examine_everywhere = jax.jit(data_parallel(Driver.examine))
+_examine_everywhere = jit(data_parallel(Driver.examine))
 
 
 def _goes_on(until: Array, run: Run) -> Array:

@@ -4,11 +4,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlogreg.model.loops import jit
 from jaxlogreg.model.penalties import half_squares
 from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.certificates import (
@@ -114,7 +114,7 @@ def _quick_bounds(problem: Problem) -> list[int | None]:
     return [rows, None] if steps < 0.25 else [None, rows]
 
 
-@partial(jax.jit, static_argnums=3)
+@partial(jit, static_argnums=3)
 def _tighten(
     problem: Problem, point: Point, target: Array, rows: int | None, finding: Finding
 ) -> Finding:
@@ -147,7 +147,7 @@ class _Probe(NamedTuple):
     steps: Array
 
 
-@jax.jit
+@jit
 def _probe(
     problem: Problem, point: Point, target: Array, carry: tuple[Finding, Array]
 ) -> tuple[Finding, Array]:
@@ -186,7 +186,7 @@ def _probe(
     ), last.point.coefficients
 
 
-@jax.jit
+@jit
 def _probe_l1(
     problem: Problem, point: Point, target: Array, carry: tuple[Finding, Array]
 ) -> tuple[Finding, Array]:
@@ -244,7 +244,7 @@ def _cg_line(problem: Problem, point: Point, target: Array) -> tuple[Line, Certi
     return line, Certificate(jnp.where(solved, gap, jnp.inf), ~problem.can_separate)
 
 
-@jax.jit
+@jit
 def _seek_separation(problem: Problem, coefficients: Array, finding: Finding) -> Finding:
     if problem.l1 is not None:  # The search holds the penalised columns still.
         problem = replace(

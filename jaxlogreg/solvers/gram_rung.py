@@ -53,18 +53,22 @@ class GramRung:
     size: int
     rows: int
 
+    def order(self, problem: Problem) -> int:
+        """Of the matrix: the columns and the bias, for each logit."""
+        return (self.size + 1) * problem.width
+
     def cost(self, problem: Problem, rows: int | None = None) -> float:
-        return (rows or self.rows) * costs.hessian_row(1, (self.size + 1) * problem.width)
+        return (rows or self.rows) * costs.hessian_row(1, self.order(problem))
 
     def solve_cost(self, problem: Problem) -> float:
-        return _SOLVE_WORK * ((self.size + 1) * problem.width) ** 2
+        return _SOLVE_WORK * self.order(problem) ** 2
 
     def is_kept(self, problem: Problem) -> bool:
         """Whether it is worth keeping from step to step."""
         return self.cost(problem, problem.matrix.shape[0]) > costs.SMALL / 10
 
     def empty(self, problem: Problem) -> KeptGram:
-        flat = jnp.zeros((self.size + 1) * problem.width, problem.dtype)
+        flat = jnp.zeros(self.order(problem), problem.dtype)
         columns, debt = jnp.arange(self.size, dtype=jnp.int32), flat[0] + jnp.inf
         matrix, rows = jnp.outer(flat, flat), (problem.matrix.shape[0], problem.width)
         unused = jnp.zeros(rows, problem.dtype), jnp.array(False)
@@ -162,7 +166,7 @@ class GramRung:
             jnp.zeros(self.size, problem.dtype),
         )
         count = problem.hessian_shape[0]
-        size = (self.size + 1) * problem.width // count
+        size = self.order(problem) // count
         zeros = jnp.zeros((count, size, size), problem.dtype)
         turns = jnp.where(request.exact, -(-n // self.rows), 1)
         factors = jnp.where(request.exact, 1, jnp.zeros(n, problem.dtype).at[drawn].add(counts))

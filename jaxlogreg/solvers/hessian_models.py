@@ -39,7 +39,7 @@ def choose_model(problem: Problem) -> HessianModel | None:
     matrix, (size, width) = problem.matrix, problem.shape
     (n, d), cells = matrix.shape, matrix.cells
     # A brief fit tries without it first, and so pays for a larger one only if it is hard.
-    is_brief = cells >= n * d and costs.gradient_step(problem) <= costs.BRIEF_STEP
+    is_brief = matrix.is_dense and costs.gradient_step(problem) <= costs.BRIEF_STEP
     if model_size(problem) > max(2 * cells, 4 * MODEST_SIZE if is_brief else MODEST_SIZE):
         return None
     if problem.is_wide:  # Its survey reads all of X as one dense matrix.

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxlogreg.matrices.sharded import BY_ROWS, data_parallel, layout
+from jaxlogreg.model.loops import jit
 from jaxlogreg.solvers.curvature import Hessian, factorize
 from jaxlogreg.solvers.lbfgs import Pairs
 from jaxlogreg.solvers.leverage import inverse_root, map_forms
@@ -49,7 +50,7 @@ class Likelihood(NamedTuple):
         is_reference = (jnp.arange(problem.width) == reference) & problem.family.shift_invariant
         return cls(problem, problem.movable & ~is_reference[None], firth)
 
-    @jax.jit
+    @jit
     @data_parallel
     def value(self, coefficients: Array) -> Array:
         return self._evaluate(coefficients)[0].value
@@ -79,7 +80,7 @@ class Likelihood(NamedTuple):
         # The penalty acts much like an extra row of each row's leverage.
         return penalised.after(4), problem.weights + terms[:, 0] / self.firth
 
-    @jax.jit
+    @jit
     @data_parallel
     def minimize(self, start: Array, moving: Array, tol: Array, max_steps: Array) -> Descent:
         """Newton steps on the `moving` coefficients. BFGS pairs add what Firth's penalty bends."""

@@ -107,7 +107,7 @@ class Problem(Definition):
     def logit_change(self, direction: Array, columns: Array) -> tuple[Array, float]:
         """Along a direction that moves only these columns and the bias, and the passes it takes."""
         n, count = self.matrix.shape[0], len(columns)
-        if 32 * n * count > self.matrix.cells or self.matrix.cells < n * self.matrix.shape[1]:
+        if 32 * n * count > self.matrix.cells or not self.matrix.is_dense:
             return self.matrix.affine(direction), 1.0
         picked = jnp.concatenate([direction[columns], direction[-1:]])
         return self.matrix.take_columns(columns).affine(picked), count / self.matrix.shape[1]

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlogreg.model.loops import jit
 from jaxlogreg.model.params import Params, from_coefficients, to_coefficients
 from jaxlogreg.solvers.continuation import Strengths, follow, set_out
 from jaxlogreg.solvers.driver import Driver, Outcome
@@ -61,10 +62,10 @@ class Screen(NamedTuple):
         return Screen(coefficients, pulls, size), outcomes, places
 
 
-_logits = jax.jit(Problem.logits)
+_logits = jit(Problem.logits)
 
 
-@jax.jit
+@jit
 def _follow_on(
     driver: Driver, columns: Array, coefficients: Array, strengths: Strengths, count: Array
 ) -> tuple[Outcome, Array, Array]:
@@ -88,7 +89,7 @@ def _follow_on(
     return outcomes, done, pulls[jnp.stack([done - 1, done]).clip(0, count - 1)].max(0)
 
 
-@jax.jit
+@jit
 def _pulls(problem: Problem, logits: Array) -> Array:
     """From the logits of m fits, (n, m, K), to (m, d), in one pass. A free column's is infinite."""
     (n, count, width), l1 = logits.shape, problem.l1_column[:-1].T

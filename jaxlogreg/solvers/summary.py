@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from jaxlogreg.matrices.sharded import data_parallel
 from jaxlogreg.model.families import CLASSIFIERS, MULTILABEL
+from jaxlogreg.model.loops import jit
 
 if TYPE_CHECKING:
     from jaxlogreg.solvers.problem import Problem
@@ -26,7 +27,7 @@ class Summary(NamedTuple):
     """The objective there. Gaps may be relative to it, so a poor guess must not inflate it."""
 
 
-@jax.jit
+@jit
 @data_parallel
 def summarize(problem: "Problem") -> Summary:
     matrix, targets, weights, offset = (

@@ -24,18 +24,18 @@ def ladder(problem: Problem) -> list[Rung]:
     step = costs.gradient_step(problem)
 
     def gram(size: int) -> GramRung:
-        count = (size + 1) * problem.width
+        count = GramRung(size, n).order(problem)
         affordable = int(step / costs.hessian_row(1, count) / 2)
         rows = max(2048, 6 * count, min(affordable, 2**16))
         return GramRung(size, n if 3 * rows > n or problem.matrix.on_host else rows)
 
     # Dense columns tend to be correlated, and then a step by products takes many more of them.
-    is_dense = problem.matrix.cells >= n * d
+    is_dense = problem.matrix.is_dense
     most = max(40 * step, 100 * costs.SMALL) if is_dense else max(6 * step, costs.SMALL)
     sizes = [_SMALLEST << k for k in range(6) if is_dense and _SMALLEST << k < 0.75 * d] + [d]
     grams: list[GramRung] = []
     for rung in map(gram, sizes):
-        cost, count = rung.cost(problem), (rung.size + 1) * problem.width
+        cost, count = rung.cost(problem), rung.order(problem)
         # With more columns than rows, X itself is the smaller matrix.
         if count > _LARGEST_GRAM or cost > most or rung.size > max(n, _SMALLEST):
             break

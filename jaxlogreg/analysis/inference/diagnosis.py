@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 
 from jaxlogreg.analysis.inference.information import Information
 from jaxlogreg.fitting.solve import solve
 from jaxlogreg.matrices.sharded import data_parallel
+from jaxlogreg.model.loops import jit
 from jaxlogreg.solvers.newton import Newton
 from jaxlogreg.solvers.points import Point
 from jaxlogreg.solvers.problem import Problem
@@ -20,10 +20,10 @@ _MOST_NAMES = 20
 # A change in the logits that changes a standard error by less than half that share.
 _NEGLIGIBLE = 1e-4
 
-evaluate = jax.jit(data_parallel(Problem.evaluate))
+evaluate = jit(data_parallel(Problem.evaluate))
 
 
-@jax.jit
+@jit
 @data_parallel
 def constant_columns(problem: Problem) -> Any:
     """Without a bias, one of these takes its place in the null model."""
@@ -53,7 +53,7 @@ def polish(
     return evaluate(problem, fit.params), None, fit.status if status == Status.CONVERGED else status
 
 
-@jax.jit
+@jit
 def _farthest(point: Point, other: Point) -> Any:
     return abs(point.logits - other.logits).max()
 

@@ -8,11 +8,12 @@ from jax import Array, lax
 
 from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.matrices.sharded import data_parallel
+from jaxlogreg.model.loops import jit
 from jaxlogreg.solvers.leverage import map_forms
 from jaxlogreg.solvers.problem import Problem
 
 
-@jax.jit
+@jit
 @data_parallel
 def marginal_effects(problem: Problem, coefficients: Array, root: Array) -> tuple[Array, Array]:
     """The mean slope of each outcome in each column, (d, K), and its standard error."""
@@ -35,7 +36,7 @@ def marginal_effects(problem: Problem, coefficients: Array, root: Array) -> tupl
     return effects.T, errors.T
 
 
-@jax.jit
+@jit
 def log_odds(logits: Array) -> Array:
     """Of each class against all the others. One logit is its own."""
     if logits.shape[1] == 1:
@@ -43,7 +44,7 @@ def log_odds(logits: Array) -> Array:
     return lax.map(lambda k: logits[:, k] - jax.nn.logsumexp(_rivals(logits, k), 1), _all(logits)).T
 
 
-@jax.jit
+@jit
 def log_odds_variances(matrix: Matrix, logits: Array, root: Array) -> Array:
     """(n, K), for coefficients of covariance R·Rᵀ."""
 

@@ -22,6 +22,7 @@ from jaxlogreg.fitting.solve import read_tol
 from jaxlogreg.matrices.sharded import data_parallel
 from jaxlogreg.model.families import BINARY, SOFTMAX
 from jaxlogreg.model.limits import require_count
+from jaxlogreg.model.loops import jit
 from jaxlogreg.model.params import from_coefficients
 from jaxlogreg.solvers.curvature import factorize
 from jaxlogreg.solvers.driver import Outcome
@@ -90,7 +91,7 @@ def fit_firth(
     return placed(result, has_jax_array(X, y, sample_weight, offset))
 
 
-@jax.jit
+@jit
 @data_parallel
 def _solve(problem: Problem, observations: Array, tol: Array, max_steps: Array) -> Outcome:
     problem, observations = without_derivative(

@@ -4,7 +4,6 @@ import warnings
 from dataclasses import replace
 from typing import Any
 
-import jax
 import numpy as np
 from jax.scipy.special import entr
 
@@ -27,6 +26,7 @@ from jaxlogreg.fitting.precision import precision
 from jaxlogreg.fitting.result import Path, Result
 from jaxlogreg.fitting.solve import solve
 from jaxlogreg.model.families import BINARY, GAUSSIAN, SOFTMAX
+from jaxlogreg.model.loops import jit
 from jaxlogreg.model.params import classes_of, family_of
 from jaxlogreg.solvers.likelihood import Likelihood
 from jaxlogreg.solvers.points import Point
@@ -176,7 +176,7 @@ def _goodness(design: Design, problem: Problem, point: Point) -> dict[str, Any]:
     }
 
 
-@jax.jit
+@jit
 def _losses(problem: Problem, point: Point) -> tuple[Any, Any]:
     """The mean loss, and the least that any model could have."""
     y = problem.targets.reshape(point.logits.shape)

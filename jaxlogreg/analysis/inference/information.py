@@ -9,6 +9,7 @@ from jax import Array
 
 from jaxlogreg.matrices.products import exact_einsum
 from jaxlogreg.matrices.sharded import PerRow, data_parallel
+from jaxlogreg.model.loops import jit
 from jaxlogreg.solvers.leverage import fold_projections
 from jaxlogreg.solvers.points import Point
 from jaxlogreg.solvers.problem import Problem
@@ -19,7 +20,7 @@ ALIASED = 1e-12
 # The part of a direction that is more than an eigenvector's rounding.
 _INVOLVED = 1e-5
 
-_blocks = jax.jit(data_parallel(Problem.hessian_blocks))
+_blocks = jit(data_parallel(Problem.hessian_blocks))
 
 
 def require_few_coefficients(problem: Problem) -> None:
@@ -108,7 +109,7 @@ def sandwich(
     return root @ (vectors * np.sqrt(np.maximum(values, 0)))
 
 
-@jax.jit
+@jit
 @data_parallel
 def _scores(problem: Problem, point: Point, root: Array, per_row: PerRow, room: Array) -> Array:
     factors, members = per_row.values
