@@ -23,6 +23,8 @@ SOLVERS = LINE_SEARCHED | {"FISTA": jl.FISTA()}
 PER_SETTING = 40
 # A setting is one compilation: the solver, whether there is an L1 penalty, and the shape.
 _EVERY_FAMILY = [("Auto", False, (60, 6)), ("Auto", True, (60, 6)), ("Auto", False, (3000, 70))]
+# Large enough for a proof to choose its rows.
+_UNPENALISED = 10_000, 40
 _IN_TURN = [
     *((name, False, (60, 6)) for name in LINE_SEARCHED if name != "Auto"),
     ("FISTA", True, (60, 6)),
@@ -36,6 +38,7 @@ SETTINGS = [
         for (i, how), (j, dtype) in product(enumerate(_IN_TURN), enumerate(TOL))
         for family in FAMILIES[(i + j) % 2 :: 2]
     ),
+    *product([("Auto", False, _UNPENALISED)], FAMILIES[:3], TOL),
 ]
 
 
@@ -68,10 +71,17 @@ def is_separable(reference):
         systems = [np.vstack(rows)]
     else:
         systems = [X * signs[:, None] for signs in (2 * y - 1).T]
-    return any(
-        linprog(-m.sum(0), sparse.csr_array(-m), np.zeros(len(m)), bounds=(-1, 1)).fun < -1e-5
-        for m in systems
+    return any(_least_imbalance(margins) > 1e-5 for margins in systems)
+
+
+def _least_imbalance(margins):
+    """That program's dual, which is far quicker: the least |λ·margins| with every λ at least 1."""
+    n, d = margins.shape
+    equations = sparse.hstack(
+        [sparse.csr_array(margins.T), sparse.eye_array(d), -sparse.eye_array(d)]
     )
+    costs = np.r_[np.zeros(n), np.ones(2 * d)]
+    return linprog(costs, A_eq=equations, b_eq=-margins.sum(0), options={"presolve": False}).fun
 
 
 def verdict(setting, seed):
@@ -83,7 +93,7 @@ def verdict(setting, seed):
     is_small = shape == (60, 6)
     l1 = rng.choice([1e-3, 0.05]) * has_l1
     l2 = rng.choice([0, 1e-4, 1] if is_small or family == "gaussian" else [1e-6, 1e-3, 1])
-    l2 = max(l2, 1e-6) if shape[0] < shape[1] else l2
+    l2 = max(l2, 1e-6) if shape[0] < shape[1] else l2 * (shape != _UNPENALISED)
     options = {"l1": l1 * scale, "l2": l2 * scale**2, "family": family, "sample_weight": weights}
     with warnings.catch_warnings(action="ignore", category=jl.ConvergenceWarning):
         result = jl.fit(X * scale.astype(dtype), y, solver=SOLVERS[name], **options)

@@ -1,6 +1,7 @@
 """Running the compiled loop in stretches, between which Python shows progress and sees Ctrl-C."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from time import perf_counter
 from typing import Any
 
@@ -18,6 +19,7 @@ from jaxlogreg.solvers.control import on_host
 from jaxlogreg.solvers.driver import Driver, Log, Outcome, Run
 from jaxlogreg.solvers.newton import Newton
 from jaxlogreg.solvers.proximal_newton import ProximalNewton
+from jaxlogreg.solvers.quick_bounds import Bound, quick_bounds
 from jaxlogreg.solvers.status import Status
 from jaxlogreg.solvers.stopping import DUE, RUNNING
 
@@ -48,7 +50,7 @@ def _run(
         may_try = isinstance(driver.solver, Auto) and driver.rule.tol > 0
         plain = first_try(driver.problem) if may_try else None
         sprinter = replace(driver, boxed_solver=Driver.box(plain)) if plain else driver
-        outcome, log, run = _sprint(sprinter, init)
+        outcome, log, run = _sprint(sprinter, init, quick_bounds(driver.problem))
         outcome, log = jax.tree.map(np.asarray, (outcome, log))
         status, steps = outcome.counts.tolist()
         if status not in (RUNNING, DUE) and (not plain or status == Status.CONVERGED):
@@ -56,6 +58,8 @@ def _run(
         run = None if plain else run
 
     driver = driver.summarized()
+    if run is not None and status == DUE:
+        run = driver.examine(run, has_begun=True)
     run, pieces = (keeper and keeper.resume(driver, init)) or (run or driver.start(init), [])
     recorded = sum(len(piece.measures) for piece in pieces)
     seconds = min(_STRETCH_SECONDS, keeper.checkpoint.seconds) if keeper else _STRETCH_SECONDS
@@ -97,14 +101,18 @@ def _is_brief(driver: Driver) -> bool:
     return isinstance(solver, Newton | ProximalNewton) and costs.is_small(problem)
 
 
-@jit
-def _sprint(driver: Driver, init: Any) -> tuple[Outcome, Log | None, Run | None]:
+@partial(jit, static_argnums=2)
+def _sprint(
+    driver: Driver, init: Any, bounds: tuple[Bound, ...]
+) -> tuple[Outcome, Log | None, Run | None]:
     """A brief fit in one call, since each call costs as much as a step.
 
     If it does not finish, a small one is cheaper to start again than to hand on.
     """
     driver = driver.summarized()
-    run = driver.finish(driver.start(init), jnp.int32(RING - 1), driver.examine_quickly)
+    run = driver.finish(
+        driver.start(init), jnp.int32(RING - 1), partial(driver.examine_quickly, bounds)
+    )
     outcome = driver.outcome(run.watch, run.step, run.point)
     return outcome, run.log, None if costs.is_small(driver.problem) else run
 

@@ -15,15 +15,12 @@ from jax import Array
 
 from jaxlogreg.model.families import GAUSSIAN
 from jaxlogreg.model.loops import across
-from jaxlogreg.solvers.conjugate_gradient import conjugate_gradient
-from jaxlogreg.solvers.control import compiled, select
+from jaxlogreg.solvers.control import select
 from jaxlogreg.solvers.curvature import Hessian, Scaling
-from jaxlogreg.solvers.points import Line, Point, inner
+from jaxlogreg.solvers.points import Line, inner
 from jaxlogreg.solvers.problem import Problem
-from jaxlogreg.solvers.sampling import uniform_rows
 
 _GENTLE = 0.5
-_DRIFT_ROWS = 256
 
 
 class Certificate(NamedTuple):
@@ -31,6 +28,10 @@ class Certificate(NamedTuple):
     """An upper bound on F - F*. Infinite if nothing is proved."""
     has_optimum: Array
     """Whether F* is proved to be attained. If not, the data may be separated."""
+
+    @property
+    def proves_optimum(self) -> Array:
+        return self.has_optimum & (self.gap < jnp.inf)
 
     def or_better(self, other: Certificate) -> Certificate:
         return select(other.gap < self.gap, other, self)
@@ -47,13 +48,16 @@ def newton_certificate(line: Line, hessian: Hessian) -> Certificate:
     # The ridge can hide a direction of separation, unless the Hessian has no use for it.
     shifts = problem.free.sum() * problem.family.shift_invariant
     full_rank = problem.movable.sum() * problem.width - shifts
-    # So can rounding or underflow, in a column that hardly varies on the rows with curvature.
-    scaling = hessian.scaling
+    sees_all = (hessian.rank >= full_rank) & is_resolved(problem, hessian.scaling)
+    return Certificate(gap, ~problem.can_separate | sees_all)
+
+
+def is_resolved(problem: Problem, scaling: Scaling) -> Array:
+    """Rounding can hide separation in a column that hardly varies on the rows with curvature."""
     floor = jnp.maximum(
         problem.eps**0.25 * scaling.magnitude, jnp.finfo(problem.dtype).tiny ** 0.25
     )
-    resolved = (scaling.root_diagonal >= floor) | ~problem.movable
-    return Certificate(gap, ~problem.can_separate | ((hessian.rank >= full_rank) & resolved.all()))
+    return ((scaling.root_diagonal >= floor) | ~problem.movable).all()
 
 
 def decrement_bound(line: Line, scaling: Scaling, ridge: Array | float) -> Array:
@@ -87,48 +91,6 @@ def decrement_bound(line: Line, scaling: Scaling, ridge: Array | float) -> Array
     return jnp.where(exact, jnp.minimum(gap, point.value), gap)
 
 
-def sample_certificate(problem: Problem, point: Point, size: int) -> Certificate:
-    """The bound from the curvature of `size` rows. It makes no pass over X."""
-    rows = uniform_rows(problem, size)
-    sample = problem.take(rows, problem.weights[rows])
-    gap, has_optimum = _from_sample(sample, point._replace(logits=point.logits[rows]))
-    return Certificate(gap + _drift(problem, point), has_optimum)
-
-
-@compiled
-def _from_sample(sample: Problem, point: Point) -> Certificate:
-    hessian, start = sample.hessian(point)
-    return newton_certificate(sample.line(start, -sample.solve(hessian, point.gradient)), hessian)
-
-
-def penalty_certificate(problem: Problem, point: Point, target: Array) -> Certificate:
-    """The bound from the penalty's curvature, Σ gⱼ²/(2·l2ⱼ), after a Newton step in the bias.
-
-    It needs a penalty on every column, and makes one pass.
-    """
-
-    def row_changes(bias_step: Array) -> Array:
-        return problem.residual_changes(point.logits, bias_step)
-
-    diagonal = jnp.maximum(
-        problem.sum_rows(problem.curvatures(point)), jnp.finfo(problem.dtype).tiny
-    )
-    least = problem.eps**0.5  # Eigenvalue of the bias's Hessian, scaled to a unit diagonal.
-    bias = conjugate_gradient(
-        lambda step: problem.sum_rows(row_changes(step)),
-        lambda residual: problem.centered(problem.centered(residual) / diagonal),
-        -point.gradient[-1:],
-        lambda now: now.misfit <= least * target,
-        max_products=min(problem.shape[1], 30),
-    )
-    gradient = (point.gradient + problem.pull_back(row_changes(bias.vector)))[:-1]
-    terms = jnp.where(problem.facts.varies[:, None], gradient**2 / problem.l2[:, None], 0)
-    gap = terms.sum() / 2 + jnp.abs(inner(point.gradient[-1:], bias.vector))
-    gap += jnp.abs(bias.misfit) / least + _drift(problem, point)
-    valid = is_gentle(problem, point.logits, bias.vector) & (gap >= 0)
-    return Certificate(jnp.where(valid, gap, jnp.inf), valid)
-
-
 def is_gentle(problem: Problem, logits: Array, change: Array) -> Array:
     """Whether this change in the logits leaves every row's curvature much as it is."""
     family, targets = problem.family, problem.targets
@@ -142,14 +104,3 @@ def is_gentle(problem: Problem, logits: Array, change: Array) -> Array:
         # A row whose curvature has underflowed took no part in the step.
         gentle = (jnp.abs(change) <= _GENTLE) | (curvatures == 0)
     return ~problem.max_rows(~gentle & (problem.weights[:, None] != 0))
-
-
-def _drift(problem: Problem, point: Point) -> Array:
-    """What rounding in the kept logits may hide, judged from a few rows computed afresh."""
-    rows = uniform_rows(problem, min(_DRIFT_ROWS, problem.matrix.shape[0]))
-    sample = problem.take(rows, problem.weights[rows])
-    kept = point._replace(logits=point.logits[rows])
-    error = sample.logits(point.coefficients) - kept.logits
-    return problem.inner_rows(sample.curvatures(kept), error**2) * (
-        problem.matrix.shape[0] / len(rows)
-    )

@@ -16,6 +16,9 @@ SMALL = 2e7
 BRIEF_STEP = 3e8
 """A hundred such steps take about a second."""
 
+MODEST = 1e11
+"""Work that takes a second or less."""
+
 
 def row_work(problem: Problem) -> float:
     """A line search, or other work on every logit."""
@@ -63,6 +66,15 @@ def hessian(problem: Problem, rows: int | None = None) -> float:
     # Logits that interact weigh each row once for every pair of them.
     pairs = 0 if problem.hessian_shape[0] == width else width**2 * _READ * (size + 10)
     return factorization(rows, *problem.hessian_shape) + rows * pairs
+
+
+def can_form_hessian(problem: Problem, rows: int | None = None) -> bool:
+    """Whether a proof can afford it, of all rows or of so many."""
+    blocks, size = problem.hessian_shape
+    in_time = hessian(problem) <= MODEST / 10 or hessian(problem, rows) <= 30 * gradient_step(
+        problem
+    )
+    return in_time and blocks * size**2 <= max(problem.matrix.cells, 2**23)
 
 
 def newton_step(problem: Problem) -> float:

@@ -14,16 +14,11 @@ from jaxlogreg.matrices.sharded import BY_DEVICES, Sharded, data_parallel, layou
 from jaxlogreg.model.loops import jit
 from jaxlogreg.model.params import Params, from_coefficients, to_coefficients
 from jaxlogreg.solvers import stopping
-from jaxlogreg.solvers.control import select, when
-from jaxlogreg.solvers.examination import (
-    Finding,
-    Request,
-    examine,
-    examine_quickly,
-    may_be_separated,
-)
+from jaxlogreg.solvers.control import on_host, select, when
+from jaxlogreg.solvers.examination import Examination, Finding, Request
 from jaxlogreg.solvers.points import Point
 from jaxlogreg.solvers.problem import Problem
+from jaxlogreg.solvers.quick_bounds import Bound, quick_bounds
 from jaxlogreg.solvers.status import Status
 from jaxlogreg.solvers.stopping import Rule, Watch
 
@@ -179,24 +174,32 @@ class Driver:
 
         return lax.while_loop(partial(_goes_on, until), stretch, run)
 
-    def examine_quickly(self, run: Run) -> Run:
-        """The examination stays due if it needs more than a pass."""
+    def examine_quickly(self, bounds: tuple[Bound, ...], run: Run) -> Run:
+        """If these bounds do not settle it, the examination stays due and keeps their best."""
         if hasattr(run.state, "certificate"):  # There is nothing quick left to do.
             return run
-        request = self._request(run.watch, run.step, run.point)
-        finding, needs_probe = examine_quickly(self.problem, run.state.point, request, False)
-        is_open = needs_probe | may_be_separated(self.problem, request, finding)
+        examination = self._examination(run)
+        finding = examination.quickly(bounds)
+        due = run.watch._replace(certificate=finding.certificate)
         watch = self._conclude(run.watch, run.step, run.point, finding)
-        return run._replace(watch=select(is_open, run.watch, watch))
+        return run._replace(watch=select(examination.is_open(finding), due, watch))
 
-    def examine(self, run: Run) -> Run:
-        """Hold the examination that is due. Its passes are not counted as the solver's."""
+    def examine(self, run: Run, has_begun: bool = False) -> Run:
+        """Hold the examination that is due, or finish one that `examine_quickly` has begun.
+
+        Its passes are not counted as the solver's.
+        """
         if isinstance(self.problem.matrix, Sharded):
             return _examine_everywhere(self, run)
-        point = run.state.point if hasattr(run.state, "point") else self._evaluate(run.point)
-        request = self._request(run.watch, run.step, run.point)
-        finding = examine(self.problem, point, request, hasattr(run.state, "certificate"))
+        examination = self._examination(run)
+        finding = examination.quickly(() if has_begun else quick_bounds(self.problem))
+        finding = examination.thoroughly(finding)
         return run._replace(watch=self._conclude(run.watch, run.step, run.point, finding))
+
+    def _examination(self, run: Run) -> Examination:
+        point = run.state.point if hasattr(run.state, "point") else self._evaluate(run.point)
+        request = on_host(self._request(run.watch, run.step, run.point))
+        return Examination(self.problem, point, request, hasattr(run.state, "certificate"))
 
     @jit
     def outcome(self, watch: Watch, step: Array, point: Point) -> Outcome:

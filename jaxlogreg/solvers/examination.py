@@ -16,8 +16,6 @@ from jaxlogreg.solvers.certificates import (
     decrement_bound,
     newton_certificate,
     no_certificate,
-    penalty_certificate,
-    sample_certificate,
 )
 from jaxlogreg.solvers.control import on_host, select, when
 from jaxlogreg.solvers.curvature import RIDGE
@@ -28,14 +26,13 @@ from jaxlogreg.solvers.points import Line, Point
 from jaxlogreg.solvers.preconditioner import Preconditioner
 from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.proximal_newton import ProximalNewton
+from jaxlogreg.solvers.quick_bounds import Bound, FromImportantRows, quick_bounds
 from jaxlogreg.solvers.separation import is_separated
 
 # The quick bounds overstate the gap many times, so they may use most of the promised 10·tol.
 _QUICK_ALLOWANCE = 8
 # A bound that is this near costs less to reach by more steps than to replace by another.
 _FAR_OFF = 100
-# Work that takes a second or less.
-_MODEST = 1e11
 
 
 class Request(NamedTuple):
@@ -50,6 +47,10 @@ class Request(NamedTuple):
     """How many examinations have failed before."""
     last_chance: Array
     may_probe: Array
+    is_loose: Array
+    """Whether a bound may fail merely because the target lets the point be far from the optimum."""
+    is_vanishing: Array
+    """Whether the objective is falling to 0, as it does under complete separation."""
 
 
 class Finding(NamedTuple):
@@ -59,74 +60,80 @@ class Finding(NamedTuple):
     separated: Array | np.bool_
 
 
-def examine(problem: Problem, point: Point, request: Request, self_certifying: bool) -> Finding:
+class Examination(NamedTuple):
     """Each stage is compiled apart, so that an eager fit compiles only those that it needs."""
-    request = on_host(request)
-    finding, needs_probe = examine_quickly(problem, point, request, self_certifying)
-    probe = partial(_probe if problem.l1 is None else _probe_l1, problem, point, request.target)
-    finding, farthest = when(needs_probe, probe, (finding, point.coefficients))
-    finding = on_host(finding)
-    search = partial(_seek_separation, problem, farthest)
-    return when(may_be_separated(problem, request, finding), search, finding)
 
+    problem: Problem
+    point: Point
+    request: Request
+    is_self_certifying: bool
 
-def examine_quickly(
-    problem: Problem, point: Point, request: Request, self_certifying: bool
-) -> tuple[Finding, Any]:
-    """What takes a pass at most, and whether Newton steps are needed to learn more."""
-    finding = Finding(request.known, request.known.gap / request.target, np.False_)
-    if self_certifying or problem.l1 is not None:
-        return finding, not self_certifying and request.may_probe
-    bounds = _quick_bounds(problem)
-    for bound, worthwhile in zip(bounds, (1, _FAR_OFF), strict=False):
-        tighten = partial(_tighten, problem, point, request.target, bound)
-        finding = on_host(when(finding.excess > worthwhile, tighten, finding))
-    # A quick bound that is out of reach now may well be in reach a few steps on.
-    tries = (1 + 2 * (finding.excess < jnp.inf)) * bool(bounds)
-    needed = (finding.excess > 1) & (request.last_chance | (request.failures >= tries))
-    return finding, needed & request.may_probe
+    def quickly(self, bounds: tuple[Bound, ...]) -> Finding:
+        """What is known already, or else what these bounds show."""
+        request, allowance = self.request, 1 if self.is_self_certifying else _QUICK_ALLOWANCE
+        finding = Finding(
+            request.known, request.known.gap / (allowance * request.target), np.False_
+        )
+        for k, bound in enumerate(() if self.is_self_certifying else bounds):
+            worthwhile = finding.excess > (_FAR_OFF if k else 1)
+            if isinstance(bound, FromImportantRows):
+                worthwhile = (worthwhile | self._may_be_separated(finding)) & ~request.is_vanishing
+            tighten = partial(_tighten, self.problem, self.point, request.target, bound)
+            finding = on_host(when(worthwhile, tighten, finding))
+        return finding
 
+    def is_open(self, finding: Finding) -> Any:
+        """Whether `thoroughly` would do anything."""
+        return self._needs_probe(finding) | self._needs_search(finding)
 
-def may_be_separated(problem: Problem, request: Request, finding: Finding) -> Any:
-    proved = finding.certificate.has_optimum & (finding.certificate.gap < jnp.inf)
-    return problem.family.escape is not None and request.can_separate & ~proved
+    def thoroughly(self, finding: Finding) -> Finding:
+        """With Newton steps and a search for separation, if it is time for them."""
+        problem, point = self.problem, self.point
+        probe = partial(
+            _probe if problem.l1 is None else _probe_l1, problem, point, self.request.target
+        )
+        finding, farthest = when(self._needs_probe(finding), probe, (finding, point.coefficients))
+        finding = on_host(finding)
+        search = partial(_seek_separation, problem, farthest)
+        return when(self._needs_search(finding), search, finding)
+
+    @property
+    def _has_bounds(self) -> bool:
+        return not self.is_self_certifying and bool(quick_bounds(self.problem))
+
+    @property
+    def _failures(self) -> Array:
+        """Those that count. At a loose target, a first one is no sign of separation."""
+        request = self.request
+        return request.failures - (request.can_separate & request.is_loose & self._has_bounds)
+
+    def _needs_probe(self, finding: Finding) -> Any:
+        if self.is_self_certifying:
+            return False
+        # A quick bound that is out of reach now may well be in reach a few steps on.
+        tries = (1 + 2 * (finding.excess < jnp.inf)) * self._has_bounds
+        is_due = self.request.last_chance | (self._failures >= tries)
+        return (finding.excess > 1) & is_due & self.request.may_probe
+
+    def _needs_search(self, finding: Finding) -> Any:
+        request = self.request
+        is_due = request.last_chance | request.is_vanishing | (self._failures >= 0)
+        return self._may_be_separated(finding) & (is_due | (finding.excess <= 1))
+
+    def _may_be_separated(self, finding: Finding) -> Any:
+        is_open = self.request.can_separate & ~finding.certificate.proves_optimum
+        return self.problem.family.escape is not None and is_open
 
 
 def is_cheap_to_probe(problem: Problem) -> bool:
-    return costs.newton_step(problem) <= _MODEST / 100
-
-
-def _can_form_hessian(problem: Problem) -> bool:
-    blocks, size = problem.hessian_shape
-    in_time = costs.hessian(problem) <= max(_MODEST / 10, 30 * costs.gradient_step(problem))
-    return in_time and blocks * size**2 <= max(problem.matrix.cells, 2**23)
-
-
-def _quick_bounds(problem: Problem) -> list[int | None]:
-    """The sizes of the samples to try, with None for the bound from the penalty alone."""
-    if costs.is_small(problem):
-        return []
-    n = problem.matrix.shape[0]
-    rows = max(4096, 16 * problem.hessian_shape[1], n // 64)
-    steps = costs.hessian(problem, rows) / costs.gradient_step(problem)
-    if 2 * rows > n or steps > 10:
-        return [None]
-    return [rows, None] if steps < 0.25 else [None, rows]
+    return costs.newton_step(problem) <= costs.MODEST / 100
 
 
 @partial(jit, static_argnums=3)
 def _tighten(
-    problem: Problem, point: Point, target: Array, rows: int | None, finding: Finding
+    problem: Problem, point: Point, target: Array, bound: Bound, finding: Finding
 ) -> Finding:
-    if rows is not None:
-        new = sample_certificate(problem, point, rows)
-    else:
-        penalised = ((problem.l2 > 0) | ~problem.facts.varies).all()
-        new = when(
-            penalised,
-            lambda _: penalty_certificate(problem, point, target),
-            no_certificate(problem),
-        )
+    new = bound.prove(problem, point, target)
     new = new._replace(gap=new.gap + 4 * _untidiness(problem, point))
     return _better(finding, Finding(new, new.gap / (_QUICK_ALLOWANCE * target), finding.separated))
 
@@ -137,7 +144,9 @@ def _untidiness(problem: Problem, point: Point) -> Array:
 
 
 def _better(old: Finding, new: Finding) -> Finding:
-    return select(new.excess < old.excess, new, old)
+    better = select(new.excess < old.excess, new, old)
+    has_optimum = old.certificate.proves_optimum | new.certificate.proves_optimum
+    return better._replace(certificate=better.certificate._replace(has_optimum=has_optimum))
 
 
 class _Probe(NamedTuple):
@@ -155,8 +164,8 @@ def _probe(
 
     The gap is then at most that bound plus the descent on the way there.
     """
-    exact = _can_form_hessian(problem)
-    max_steps = min(60, max(3, int(_MODEST / costs.newton_step(problem)))) if exact else 2
+    exact = costs.can_form_hessian(problem)
+    max_steps = min(60, max(3, int(costs.MODEST / costs.newton_step(problem)))) if exact else 2
 
     def step(now: _Probe) -> _Probe:
         start = problem.evaluate(now.point.coefficients, now.point)
@@ -251,4 +260,4 @@ def _seek_separation(problem: Problem, coefficients: Array, finding: Finding) ->
             problem, l1=None, summary=problem.facts._replace(varies=problem.free[:-1, 0])
         )
     point = problem.evaluate(coefficients)
-    return finding._replace(separated=is_separated(problem, point, _can_form_hessian(problem)))
+    return finding._replace(separated=is_separated(problem, point, costs.can_form_hessian(problem)))

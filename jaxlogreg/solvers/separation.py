@@ -11,6 +11,9 @@ The first guess is the coefficients themselves, which have travelled along the d
 the separated rows had large margins anyway they have not, so the second guess is the
 least-squares direction that raises every loose margin by 1.
 
+Step 2 takes a Hessian. Without one it can still remove whole columns, which is enough for complete
+separation and for a column that separates on its own. Those are the usual cases, and come first.
+
 A direction that is found is proof. Finding none proves nothing.
 """
 
@@ -21,11 +24,13 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.control import when
 from jaxlogreg.solvers.points import Point, inner
 from jaxlogreg.solvers.problem import Problem
 
 _MAX_ROUNDS = 40
+_QUICK_ROUNDS = 2
 # Logits at which a row's curvature underflows to exactly 0.
 _FAR = 1e4
 # A direction that raises no margin by this much is what rounding left of the guess.
@@ -36,20 +41,24 @@ class _Search(NamedTuple):
     loose: Array
     """(n, K): the margins that may still rise."""
     guess: Array
-    """Which of the two guesses is being tried."""
+    """0 and 1 are the two guesses without a Hessian, and 2 and 3 the same with one."""
     rounds: Array
     found: Array
 
 
 def is_separated(problem: Problem, point: Point, use_hessian: bool) -> Array:
-    """Search from this point. Without a Hessian, only whole columns can be removed in step 2."""
-    margins = _Margins.of(problem, point, use_hessian)
+    """Search from this point."""
+    margins = _Margins.of(problem, point)
+    first_guess = 2 if use_hessian and costs.is_small(problem) else 0
     coefficients = jnp.where(problem.free, point.coefficients, 0)
     travelled = margins.along(coefficients)
     rounding = max(problem.eps**0.5, 1e-5)
 
     def search(now: _Search) -> _Search:
-        direction = margins.direction(now.loose, coefficients, now.guess == 0)
+        guess = now.loose, coefficients, now.guess % 2 == 0
+        is_thorough = use_hessian and (first_guess == 2 or now.guess >= 2)
+        direction = coefficients if first_guess else margins.by_columns(*guess)
+        direction = when(is_thorough, lambda _: margins.by_hessian(*guess), direction)
         changes = margins.along(direction)
         rise = problem.max_rows(changes)
         falling = changes < -(rounding * jnp.minimum(rise, 10) + 100 * problem.eps * rise)
@@ -58,7 +67,7 @@ def is_separated(problem: Problem, point: Point, use_hessian: bool) -> Array:
         hopeful = (
             (rise > _LEAST_RISE)
             & problem.max_rows(falling & now.loose)
-            & (now.rounds < _MAX_ROUNDS)
+            & (now.rounds < jnp.where(use_hessian & (now.guess < 2), _QUICK_ROUNDS, _MAX_ROUNDS))
         )
         # Rows that are truly separated have large margins, so they are pinned last.
         smallest = -problem.max_rows(jnp.where(falling & now.loose, -travelled, -jnp.inf))
@@ -70,8 +79,9 @@ def is_separated(problem: Problem, point: Point, use_hessian: bool) -> Array:
             found,
         )
 
-    first = _Search(travelled > 0, jnp.int32(0), jnp.int32(0), jnp.array(False))
-    return lax.while_loop(lambda now: ~now.found & (now.guess < 2), search, first).found
+    first = _Search(travelled > 0, jnp.int32(first_guess), jnp.int32(0), jnp.array(False))
+    guesses = 4 if use_hessian else 2
+    return lax.while_loop(lambda now: ~now.found & (now.guess < guesses), search, first).found
 
 
 class _Margins(NamedTuple):
@@ -79,19 +89,18 @@ class _Margins(NamedTuple):
 
     problem: Problem
     point: Point
-    use_hessian: bool
     targets: Array
     signs: Array
 
     @classmethod
-    def of(cls, problem: Problem, point: Point, use_hessian: bool) -> _Margins:
+    def of(cls, problem: Problem, point: Point) -> _Margins:
         assert problem.family.escape is not None
         targets = problem.targets.reshape(point.logits.shape)
         signs = problem.family.escape(targets).astype(problem.dtype)
         # Only whether a row has weight matters, and equal weights lose fewer digits.
         counted = (problem.weights > 0).astype(problem.dtype)
         problem = replace(problem, weights=counted / problem.sum_rows(counted))
-        return cls(problem, point, use_hessian, targets, signs)
+        return cls(problem, point, targets, signs)
 
     def along(self, direction: Array) -> Array:
         """How they change. A target that cannot escape counts any change as a fall."""
@@ -101,21 +110,16 @@ class _Margins(NamedTuple):
         change = jnp.where(self.signs == 0, -jnp.abs(change), self.signs * change)
         return change * (self.problem.weights[:, None] > 0)
 
-    def direction(self, loose: Array, coefficients: Array, use_coefficients: Array) -> Array:
-        """Step 2: the nearest direction to the guess that moves no pinned margin."""
-        problem = self.problem
-        # Curvature on the pinned margins alone, and with a faint one on the loose margins too.
-        pinned, faint = self._placed(loose, _FAR), self._placed(loose, -0.75 * log(problem.eps))
-        pulls = self.signs * loose * problem.curvatures(faint)
-        if problem.family.shift_invariant:
-            pulls -= self.targets * pulls.sum(1, keepdims=True)
-        pull = problem.pull_back(pulls)
-        if not self.use_hessian:
-            guess = jnp.where(use_coefficients, coefficients, pull / self._diagonal(faint))
-            return jnp.where(
-                problem.free & (self._diagonal(pinned) == 0) & jnp.isfinite(guess), guess, 0
-            )
+    def by_columns(self, loose: Array, coefficients: Array, use_coefficients: Array) -> Array:
+        """Step 2: the guess without the columns that move a pinned margin."""
+        pinned, faint, pull = self._pulled(loose)
+        guess = jnp.where(use_coefficients, coefficients, pull / self._diagonal(faint))
+        is_kept = self.problem.free & (self._diagonal(pinned) == 0) & jnp.isfinite(guess)
+        return jnp.where(is_kept, guess, 0)
 
+    def by_hessian(self, loose: Array, coefficients: Array, use_coefficients: Array) -> Array:
+        """Step 2: the nearest direction to the guess that moves no pinned margin."""
+        problem, (pinned, faint, pull) = self.problem, self._pulled(loose)
         # The usual ridge would let rounding push the direction about.
         hessian, _ = problem.hessian(faint, ridge=problem.eps**0.75)
 
@@ -141,6 +145,15 @@ class _Margins(NamedTuple):
         return (self.problem.max_rows(self.along(essential)) > _LEAST_RISE) & (
             moved <= 1e-3 * terms
         )
+
+    def _pulled(self, loose: Array) -> tuple[Point, Point, Array]:
+        """Points with no curvature and a faint one on the loose margins, and their pull."""
+        problem = self.problem
+        pinned, faint = self._placed(loose, _FAR), self._placed(loose, -0.75 * log(problem.eps))
+        pulls = self.signs * loose * problem.curvatures(faint)
+        if problem.family.shift_invariant:
+            pulls -= self.targets * pulls.sum(1, keepdims=True)
+        return pinned, faint, problem.pull_back(pulls)
 
     def _placed(self, loose: Array, distance: float) -> Point:
         """A point with the pinned margins at 0 and the loose ones at this distance."""

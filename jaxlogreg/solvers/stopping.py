@@ -19,6 +19,9 @@ DUE = -2
 _PATIENCE = 25
 # Most proofs hold only near the optimum, however loose `tol` is.
 _NEAR = 1e-4
+# Shares of the bias-only model's objective.
+_LOOSE = 1e-8
+_VANISHED = 1e-3
 
 
 class Rule(NamedTuple):
@@ -92,13 +95,17 @@ def request(problem: Problem, rule: Rule, watch: Watch, step: Array, point: Poin
     """What to ask of the examination that is due."""
     # Probing a large problem far from its optimum would cost more than the fit did.
     hopeful = _is_promising(problem, rule, watch._replace(caution=jnp.ones(())), point)
+    target, null = _target(problem, rule, point), problem.facts.null_value
+    is_vanishing = problem.can_separate & (point.value < _VANISHED * null)
     return Request(
-        target=_target(problem, rule, point),
+        target=target,
         known=watch.certificate,
         can_separate=problem.can_separate,
         failures=watch.failures,
         last_chance=_must_stop(rule, watch, step),
         may_probe=hopeful | _has_stalled(watch, step) | is_cheap_to_probe(problem),
+        is_loose=target > _LOOSE * null,
+        is_vanishing=is_vanishing & (watch.failures == 0),
     )
 
 
