@@ -23,8 +23,8 @@ _BUILD_OVERHEAD = 3
 _SOLVE_WORK = 300
 # What a bound from the slope alone takes beyond a bound from the exact Hessian.
 _STEPS_TO_PROVE = 4
-# The decreases after which a step may end the fit, with a Gram matrix of all rows and of a sample.
-_FINISHING = 3e-7, 3e-9
+# The gain, in units of `tol`, of a step that can prove convergence with an old matrix of all rows.
+_FINISHING = 5
 
 _minimize_in_memory = compiled(minimize)
 
@@ -87,14 +87,14 @@ class GramRung:
             # With independent logits an old matrix proves a bound. Else it takes an exact one.
             is_independent = problem.hessian_shape[0] == problem.width
             plain = is_independent & ~problem.can_separate
-            plain &= request.decrease <= jnp.where(exact, *_FINISHING)
+            plain &= request.excess <= jnp.where(exact, _FINISHING, self.rows / n)
             kept = _updated(problem, point, kept)
             kept = kept._replace(debt=kept.debt + (plain & kept.was_plain), was_plain=plain)
             renew = request.renew | (
                 kept.debt >= _BUILD_OVERHEAD * jnp.where(exact, prices[0], prices[1])
             )
             if prices[0] <= _STEPS_TO_PROVE:
-                finishing = request.decrease <= _FINISHING[0]
+                finishing = request.excess <= _FINISHING
                 finishing &= problem.can_separate | (not is_independent)
                 renew, exact = renew | finishing, exact | finishing
             request = request._replace(exact=exact)

@@ -21,8 +21,8 @@ class Request(NamedTuple):
     """Whether to choose the columns and build the model afresh."""
     exact: Array
     """Whether a sample of the rows will not do."""
-    decrease: Array
-    """The share of the objective that the last step gained."""
+    excess: Array
+    """How many times `tol` this step is expected to gain."""
     importance: Any
     """(n,): each row's squared length on scaled columns, if any rung samples."""
 

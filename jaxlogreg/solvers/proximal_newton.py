@@ -22,6 +22,7 @@ from jaxlogreg.solvers.working_sets import ladder, smallest_rung
 # The relative decrease below which a step may prove something.
 _NEAR = 1e-3
 _PATIENCE = 3
+_BEST_RATE = 1e-4
 
 
 class ProximalNewtonState(NamedTuple):
@@ -38,6 +39,10 @@ class ProximalNewtonState(NamedTuple):
     """(d,): the last working set."""
     decrease: Array
     """The share of the objective that the last step gained."""
+    rate: Array
+    """The factor by which that last fell."""
+    tol: Array
+    """Only to time the proofs. The driver sets it."""
     best_gap: Array
     setbacks: Array
     """Steps near the optimum since the bound last halved."""
@@ -88,7 +93,9 @@ class ProximalNewton(Solver):
             kept=tuple(rung.empty(problem) for rung in rungs),
             rung=jnp.int32(-1),
             inside=jnp.zeros(d, bool),
-            decrease=jnp.ones_like(point.value),
+            decrease=jnp.full_like(point.value, jnp.inf),
+            rate=jnp.ones_like(point.value),
+            tol=jnp.zeros_like(point.value),
             best_gap=certificate.gap,
             setbacks=jnp.int32(0),
             was_misled=no,
@@ -103,7 +110,7 @@ class ProximalNewton(Solver):
         return state._replace(
             point=point,
             certificate=certificate,
-            decrease=jnp.ones_like(point.value),
+            decrease=jnp.full_like(point.value, jnp.inf),
             was_misled=jnp.array(False),
             best_gap=certificate.gap,
             setbacks=jnp.int32(0),
@@ -121,11 +128,13 @@ class ProximalNewton(Solver):
         gradient = centered_gradient(point.gradient, state.center)
         certificate = slope_certificate(problem, point, gradient, proposal.bias_curvature)
         decrease = jnp.abs(problem.first_order_change(start, point.coefficients))
-        near = decrease <= _NEAR * problem.gap_unit(point.value)
+        decrease /= problem.gap_unit(point.value)
+        near, rate = decrease <= _NEAR, decrease / state.decrease
         halved = certificate.gap < state.best_gap / 2
         setbacks = state.setbacks + jnp.where(certificate.gap < jnp.inf, 1, _PATIENCE)
         state = state._replace(
-            decrease=decrease / problem.gap_unit(point.value),
+            decrease=decrease,
+            rate=jnp.where(rate > 0, jnp.clip(rate, _BEST_RATE, 1), state.rate),
             best_gap=jnp.where(halved, certificate.gap, state.best_gap),
             setbacks=jnp.int32(jnp.where(halved | ~near, 0, setbacks)),
         )
@@ -186,7 +195,8 @@ def _propose(problem: Problem, state: ProximalNewtonState) -> tuple[ProximalNewt
     shrunk = (smallest < state.rung - 1) | ((smallest < grams) & (state.rung >= grams))
     chosen = jnp.int32(jnp.where(outgrown | (state.rung < 0) | shrunk, smallest, state.rung))
     renew = outgrown | (chosen != state.rung) | state.wants_proof
-    request = Request(point, priority, renew, state.exact, state.decrease, state.importance)
+    excess = state.rate * state.decrease / state.tol
+    request = Request(point, priority, renew, state.exact, excess, state.importance)
 
     proposal, kept = Proposal.blank(point), list(state.kept)
     for k, rung in enumerate(rungs):
