@@ -14,6 +14,7 @@ from jaxlogreg.fitting.checks import Checks, as_numbers, namespace
 from jaxlogreg.fitting.compilations import make_room_for
 from jaxlogreg.fitting.derivatives import without_derivative
 from jaxlogreg.fitting.fit import report_status
+from jaxlogreg.fitting.narrowing import suits_narrowing
 from jaxlogreg.fitting.precision import has_jax_array, precision
 from jaxlogreg.fitting.problem import Model, build_problem, read_settings, read_strength
 from jaxlogreg.fitting.reading import read_features
@@ -94,7 +95,8 @@ def fit_path(
     traced = is_traced_call(X, y, l1, l2, penalty_factor, solver, tol, list(model.values()))
 
     def run() -> Path:
-        problem, describe = build_problem(X, features, y, factor, factor, Model(**model))
+        weakest = grid.weakest if suits_narrowing(solver) and not traced else None
+        problem, describe = build_problem(X, features, y, factor, factor, Model(**model), weakest)
         problem = replace(problem, weights=checks.poisoned(problem.weights))
         rule = read_rule(solver, tol, max_steps, problem)
         require_suitable(solver, replace(problem, l1=None) if grid.is_smooth else problem)
@@ -115,7 +117,7 @@ def fit_path(
             strengths, outcomes = plan.on_host(driver, values, progress)
         coefficients = outcomes.coefficients
         coefficients = coefficients[:, :, 0] if coefficients.shape[2] == 1 else coefficients
-        params = describe(Params(coefficients[:, :-1], coefficients[:, -1]))
+        params = describe(Params(coefficients[:, :-1], coefficients[:, -1]), feature_axis=1)
         (status, steps), (objective, gap, passes) = outcomes.counts.T, outcomes.measures.T
         unit = read_settings(penalty_factor, penalty_factor, features, Model(**model))
         each = [s[:, None] * unit.l1[None] if unit.l1.ndim else s * unit.l1 for s in strengths]
@@ -150,6 +152,13 @@ class _Grid(NamedTuple):
     relative: tuple[bool, bool]
     """Whether each is in units of l1_max."""
     is_smooth: bool
+
+    @property
+    def weakest(self) -> Strengths | None:
+        """None if that depends on the data."""
+        if any(self.relative):
+            return None
+        return Strengths(None if self.is_smooth else self.values.l1.min(), self.values.l2.min())
 
 
 def _read_grid(l1: Any, l2: Any, l1_ratio: Any, count: int, smallest: Any, checks: Checks) -> _Grid:

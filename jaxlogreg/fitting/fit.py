@@ -15,6 +15,7 @@ from jaxlogreg.fitting.checks import is_remote
 from jaxlogreg.fitting.data import read_data, read_or_stream
 from jaxlogreg.fitting.features import Features
 from jaxlogreg.fitting.labels import MonitoredClasses
+from jaxlogreg.fitting.narrowing import suits_narrowing
 from jaxlogreg.fitting.precision import has_jax_array, precision
 from jaxlogreg.fitting.problem import Description, Model, build_problem, read_settings
 from jaxlogreg.fitting.reading import require_same_targets
@@ -26,6 +27,7 @@ from jaxlogreg.matrices.host import release_uploads
 from jaxlogreg.model.families import FamilyLike
 from jaxlogreg.model.params import Params
 from jaxlogreg.solvers.auto import Auto
+from jaxlogreg.solvers.continuation import Strengths
 from jaxlogreg.solvers.status import Status
 from jaxlogreg.solvers.tracing import is_traced_call
 
@@ -135,12 +137,13 @@ def fit(
     )
     if init is not None:
         model = Model(*inherit(init, features, y, *model[:3]), *model[3:])
-    # A start, a monitor, a trace and an optimizer of the caller's all speak of every column.
-    is_free = getattr(solver, "descends", False) or getattr(solver, "handles_l1", False)
-    may_narrow = is_free and init is None and monitor is None and not traced
+    # A start, a monitor and a trace all speak of every column.
+    may_narrow = suits_narrowing(solver) and init is None and monitor is None and not traced
 
     def run() -> Result:
-        problem, describe = build_problem(X, features, y, l1, l2, model, may_narrow)
+        problem, describe = build_problem(
+            X, features, y, l1, l2, model, Strengths(1, 1) if may_narrow else None
+        )
         result = solve(
             problem,
             solver,

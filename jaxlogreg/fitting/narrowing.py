@@ -44,8 +44,16 @@ class Narrowing(NamedTuple):
             strengths[self.sources], (0, self.width - len(self.sources)), constant_values=1
         )
 
-    def widened(self, weights: np.ndarray) -> np.ndarray:
-        return (weights[self.places].T * self.factors).T + 0.0  # Which turns -0 into 0.
+    def widened(self, weights: np.ndarray, axis: int) -> np.ndarray:
+        wide = weights.take(self.places, axis)
+        wide *= self.factors.reshape(-1, *[1] * (weights.ndim - axis - 1))
+        wide += 0.0  # Which turns -0 into 0.
+        return wide
+
+
+def suits_narrowing(solver: Any) -> bool:
+    """The steps of a caller's optimizer would change with the columns."""
+    return getattr(solver, "descends", False) or getattr(solver, "handles_l1", False)
 
 
 def narrowed(

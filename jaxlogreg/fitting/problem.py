@@ -29,6 +29,7 @@ from jaxlogreg.model.limits import require_memory
 from jaxlogreg.model.loops import jit
 from jaxlogreg.model.params import Params
 from jaxlogreg.model.penalties import standardized
+from jaxlogreg.solvers.continuation import Strengths
 from jaxlogreg.solvers.control import is_traced, on_host
 from jaxlogreg.solvers.problem import Problem
 
@@ -96,10 +97,12 @@ class Description:
     needs_offset: bool
     narrowing: Narrowing | None
 
-    def __call__(self, bare: Params) -> Params:
+    def __call__(self, bare: Params, feature_axis: int = 0) -> Params:
         facts = dict(vars(self))
         narrowing = facts.pop("narrowing")
-        weights = bare.weights if narrowing is None else narrowing.widened(bare.weights)
+        weights = (
+            bare.weights if narrowing is None else narrowing.widened(bare.weights, feature_axis)
+        )
         return Params(weights, bare.bias, **facts)
 
 
@@ -127,9 +130,19 @@ def require_data(features: Features) -> int:
 
 
 def build_problem(
-    X: Any, features: Features, y: Any, l1: Any, l2: Any, model: Model, may_narrow: bool = False
+    X: Any,
+    features: Features,
+    y: Any,
+    l1: Any,
+    l2: Any,
+    model: Model,
+    narrow_for: Strengths | None = None,
 ) -> tuple[Problem, Description]:
-    """Call it inside `precision(features.dtype)`. With `may_narrow`, columns may be left out."""
+    """Call it inside `precision(features.dtype)`.
+
+    With `narrow_for`, it may leave out columns, if that changes no fit whose penalties are at least
+    these multiples of `l1` and `l2`. A multiple of None stands for no L1 penalty in any fit.
+    """
     require_same_index(X=X, y=y, sample_weight=model.sample_weight, offset=model.offset)
     checks, (n, d), dtype = Checks(), features.shape, features.dtype
     targets = read_fit_targets(features, y, model, checks)
@@ -140,13 +153,16 @@ def build_problem(
     l1 = l1 if is_traced(l1) or l1.any() else None
     narrowing = None
     if (
-        may_narrow
+        narrow_for is not None
         and isinstance(features, SparseFeatures)
         and not is_traced(l1, l2, weights, targets.values, model.offset)
     ):
         is_bounded = targets.family in BUILT_IN and targets.family.escape is not None
-        thresholds = l1 if is_bounded and not model.standardize else None
-        is_ridge = l1 is None and not model.standardize and 0 < l2.min() == l2.max()
+        is_smooth = l1 is None or narrow_for.l1 is None
+        has_thresholds = is_bounded and not is_smooth and not model.standardize
+        thresholds = narrow_for.l1 * l1 if has_thresholds else None
+        is_ridge = is_smooth and not model.standardize and l2.min() == l2.max()
+        is_ridge = is_ridge and narrow_for.l2 * l2.min() > 0
         features, narrowing = narrowed(features, thresholds, weights, is_ridge)
     if narrowing is not None:
         l1, l2 = jax.tree.map(narrowing.of_strengths, (l1, l2))

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.model.loops import jit
 from jaxlogreg.model.params import Params, from_coefficients, to_coefficients
 from jaxlogreg.solvers.continuation import Strengths, follow, set_out
@@ -33,7 +34,7 @@ class Screen(NamedTuple):
     def at(cls, problem: Problem, params: Params) -> Screen:
         coefficients = to_coefficients(params, np)
         logits = _logits(problem, coefficients)[:, None]
-        return cls(coefficients, np.asarray(_pulls(problem, logits))[0], _FEWEST_COLUMNS)
+        return cls(coefficients, np.asarray(_pulls(problem, logits))[0], _first_size(problem.matrix))
 
     def pays(self, problem: Problem) -> bool:
         return 8 * self.size <= problem.matrix.shape[1]
@@ -60,6 +61,14 @@ class Screen(NamedTuple):
         coefficients = np.zeros_like(self.coefficients)
         coefficients[places] = outcomes.coefficients[-1]
         return Screen(coefficients, pulls, size), outcomes, places
+
+
+def _first_size(matrix: Matrix) -> int:
+    """Each size is compiled, and with fewer columns a large sparse X gets no quicker to read."""
+    most = min(matrix.shape[1] // 8, matrix.cells // 100)
+    if matrix.is_dense or most < 8 * _FEWEST_COLUMNS:
+        return _FEWEST_COLUMNS
+    return 1 << (most.bit_length() - 1)
 
 
 _logits = jit(Problem.logits)
