@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import warnings
 from functools import partial
 from statistics import geometric_mean
 from typing import Any, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
+import jaxlogreg as jl
 from bench import peers, report
 from bench.contenders import CONTENDERS, OUR_OTHERS, OURS
 from bench.objectives import Task, largest_l1
@@ -23,11 +25,20 @@ PEERS = {
         "glum",
         *OUR_OTHERS,
     ],
+    "none": [
+        *(f"scikit-learn {name}" for name in ("newton-cholesky", "newton-cg", "lbfgs")),
+        "glum",
+    ],
     "lasso": ["LIBLINEAR", "adelie", "scikit-learn newton-cd-gram", "scikit-learn newton-cd"],
     "path": ["adelie", "scikit-learn newton-cd-gram", "scikit-learn newton-cd"],
 }
 # `l2` times the rows, or the last `l1` over the least that zeroes every weight.
-STRENGTHS = {"ridge": [0.01, 1, 100], "lasso": [0.005, 0.03, 0.2], "path": [0.005, 0.01, 0.05]}
+STRENGTHS: dict[str, list[float]] = {
+    "ridge": [0.01, 1, 100],
+    "none": [0],
+    "lasso": [0.005, 0.03, 0.2],
+    "path": [0.005, 0.01, 0.05],
+}
 TRAITS = ["plain", "rare positives", "heavy tails", "rare columns", "sorted", "almost separable"]
 # The extremes come first, so that every seed has them. Entries a row are for sparse X.
 _CORNERS = [(100, 2, 2, 0), (5_000_000, 8, 2, 0), (20_000, 100_000, 2, 40), (20_000, 50, 200, 0)]
@@ -50,7 +61,7 @@ class Recipe(NamedTuple):
 
     def __str__(self) -> str:
         storage = "sparse" if self.entries else f"{self.dtype} {self.form}"
-        penalty = "l2 {:g}/n" if self.penalty == "ridge" else "{:g} l1_max"
+        penalty = {"ridge": "l2 {:g}/n", "none": "no penalty"}.get(self.penalty, "{:g} l1_max")
         return (
             f"{self.rows:,} × {self.columns:,}, {self.classes} classes, {storage}, {self.trait}, "
             f"correlation {self.correlation:g}, {penalty.format(self.strength)}"
@@ -112,10 +123,18 @@ def task(recipe: Recipe) -> Task:
     y[:classes] = np.arange(classes)
     order = np.argsort(y, stable=True) if trait == "sorted" else np.arange(n)
     drawn = Task(X[order].astype(recipe.dtype), y[order], form=np.array(recipe.form))
-    if recipe.penalty == "ridge":
+    if recipe.penalty in ("ridge", "none"):
         return drawn._replace(l2=np.array(recipe.strength / n))
     shares = recipe.strength if recipe.penalty == "lasso" else np.geomspace(1, recipe.strength, 100)
     return drawn._replace(l1=np.array(shares * largest_l1(X, y)))
+
+
+def has_optimum(task: Task) -> bool:
+    """Without a penalty."""
+    with warnings.catch_warnings(action="ignore", category=jl.ConvergenceWarning):
+        return (
+            len(task.y) > task.X.shape[1] and jl.fit(task.X, task.y).status != jl.Status.SEPARATED
+        )
 
 
 def table(races: report.Races) -> str:
@@ -160,7 +179,11 @@ def main(arguments: list[str] | None = None) -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     races = {}
     for chosen in map(partial(recipe, options.seed, penalty=options.penalty), options.problems):
-        races[str(chosen)] = peers.race(f"Problem {chosen.seed[1]}", task(chosen), options)
+        drawn = task(chosen)
+        if options.penalty == "none" and not has_optimum(drawn):
+            print(f"Left out, with no optimum: {chosen}")
+            continue
+        races[str(chosen)] = peers.race(f"Problem {chosen.seed[1]}", drawn, options)
         (options.out / "sweep.json").write_text(json.dumps(races, indent=1) + "\n")
     (options.out / "sweep.md").write_text(table(races) + "\n", encoding="utf-8")
     print(table(races))

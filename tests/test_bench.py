@@ -167,9 +167,15 @@ def test_the_sweep_spans_its_ranges_and_runs(no_installs, tmp_path):
 @pytest.mark.parametrize("penalty", sweep.PEERS)
 def test_the_sweep_draws_each_penalty_on_the_same_data(penalty):
     ridge, task = (sweep.task(sweep.recipe(0, 5, kind)) for kind in ("ridge", penalty))
-    assert task.kind == penalty
+    assert (task.kind if task.ridge else "none") == penalty
     assert np.array_equal(task.X, ridge.X)
     assert np.array_equal(task.y, ridge.y)
+
+
+def test_the_sweep_tells_which_problems_have_an_optimum():
+    X = np.arange(6.0)[:, None]
+    assert sweep.has_optimum(Task(X, np.array([0, 0, 1, 0, 1, 1])))
+    assert not sweep.has_optimum(Task(X, np.array([0, 0, 0, 1, 1, 1])))
 
 
 def test_every_public_function_is_timed(tmp_path):

@@ -244,7 +244,8 @@ def _cg_line(problem: Problem, point: Point, target: Array) -> tuple[Line, Certi
         point,
         scaling,
         partial(preconditioner.solve, problem),
-        lambda now: now.misfit <= least * target / 2,
+        # However loose the target, a direction of 0 proves nothing.
+        lambda now: (now.misfit <= least * target / 2) & (now.products > 0),
         max_products=jnp.maximum(100, point.passes),
     )
     line = problem.line(point, solution.vector)

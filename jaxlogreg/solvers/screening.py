@@ -34,7 +34,9 @@ class Screen(NamedTuple):
     def at(cls, problem: Problem, params: Params) -> Screen:
         coefficients = to_coefficients(params, np)
         logits = _logits(problem, coefficients)[:, None]
-        return cls(coefficients, np.asarray(_pulls(problem, logits))[0], _first_size(problem.matrix))
+        return cls(
+            coefficients, np.asarray(_pulls(problem, logits))[0], _first_size(problem.matrix)
+        )
 
     def pays(self, problem: Problem) -> bool:
         return 8 * self.size <= problem.matrix.shape[1]

@@ -173,3 +173,11 @@ def test_folds_are_stratified_and_keep_groups_whole():
 def test_bad_input(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.slow
+def test_a_float32_path_proves_each_point_in_few_steps():
+    X, y = make_data(6000, 50)
+    path = jl.fit_path(X.astype(np.float32), y, smallest=0.01)
+    assert path.converged.all()
+    assert path.steps.sum() <= 260

@@ -179,6 +179,25 @@ def test_columns_of_one_row_merge_and_change_nothing(count):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", ["l1", "l2"])
+def test_a_path_leaves_out_only_what_its_weakest_penalty_allows(name):
+    X = sparse.random_array((120, 4000), density=2e-3, rng=0).tocsr()
+    y, values = labels(X, 3), np.array([2e-2, 5e-3, 2e-3])
+    path = jl.fit_path(X, y, **{name: values})
+    assert path.params.weights.shape == (3, 4000, 3)
+    for i, value in enumerate(values):
+        pulls = X.T @ (np.eye(3)[y] - jl.predict_proba(path[i].params, X)) / 120
+        weights = path.params.weights[i]
+        wanted = (
+            weights
+            if name == "l2"
+            else np.where(weights, np.sign(weights), (pulls / value).clip(-1, 1))
+        )
+        assert_allclose(pulls, value * wanted, atol=1e-6)
+    assert weights.any()
+
+
+@pytest.mark.slow
 def test_under_jit_and_grad_in_float32():
     X = sparse.random_array((300, 20), density=0.1, rng=0)
     y, packed = labels(X), jl.sparse(X)

@@ -14,6 +14,7 @@ import jaxlogreg as jl
 from bench import probe
 from jaxlogreg.solvers.auto import first_try
 from jaxlogreg.solvers.pooled import pays_to_pool
+from jaxlogreg.solvers.quick_bounds import FromImportantRows, quick_bounds
 from tests.reference import TOL, Reference, make_data
 
 pytestmark = pytest.mark.slow
@@ -120,12 +121,41 @@ def test_rare_free_columns_do_not_hold_the_others_back():
     assert fits[0].objective < fits[1].objective
 
 
+@pytest.mark.parametrize("dtype", TOL)
+def test_an_unpenalised_fit_tells_collinear_columns_from_separating_ones(dtype, compilations):
+    X, y = make_data(20_000, 240, correlation=0.9)
+    X[:, 0] = 0
+    X[np.r_[np.flatnonzero(y)[:2], np.flatnonzero(y == 0)[:2]], 0] = 1
+    X[:, 1] = X[:, 2] = X[:, 2].round(2)
+    assert_solves(X := X.astype(dtype), y)
+    assert quick_bounds(jl.make_problem(X, y)) == (FromImportantRows(4096),)
+    assert not [name for name in compilations if "probe" in name or "separation" in name]
+
+    X[np.flatnonzero(y)[5], 1] += 1
+    with pytest.warns(jl.ConvergenceWarning, match="separated"):
+        jl.fit(X, y)
+
+
+def test_rows_that_have_lost_their_curvature_are_not_taken_for_collinearity(x64):
+    X, y = make_data(500, 3)
+    X[:, 1] = X[:, 2]
+    row, found = np.flatnonzero(y)[0], []
+    for difference in 0, 1:
+        X[row, 1] += difference
+        params = jl.fit(X, y, sample_weight=(np.arange(500) != row) | (difference == 0)).params
+        problem = jl.make_problem(X, y)
+        point = problem.evaluate(jl.Params(params.weights + np.array([0, 60, -60]), params.bias))
+        found.append(FromImportantRows(len(problem.weights)).prove(problem, point, 0))
+    assert [(bool(gap < 1e-9), bool(has)) for gap, has in found] == [(True, True), (True, False)]
+
+
 def test_unpenalised_with_no_room_for_a_hessian():
     X, y = make_data(6000, 100, "softmax", 30)
     result = jl.fit(X, y)
     reference = Reference(X, y, "softmax")
     assert result.converged
     assert abs(reference.gradient(reference.pack(result.params))).max() < 1e-6
+    assert jl.fit(X, y, tol=0.1, init=result.params).converged
 
     X[:, 0] = 0
     X[:3, 0] = 1  # Only three rows have it, so most classes never do.

@@ -19,6 +19,7 @@ _FADED = 1e-7
 _MOST_NAMES = 20
 # A change in the logits that changes a standard error by less than half that share.
 _NEGLIGIBLE = 1e-4
+_MOST_CHORD_STEPS = 8
 
 evaluate = jit(data_parallel(Problem.evaluate))
 
@@ -44,11 +45,14 @@ def polish(
     """The optimum to the last digits, and the information there if it is already known."""
     if status == Status.CONVERGED:
         information = Information.at(problem, point)
-        root = information.spectrum(np.broadcast_to(problem.movable, problem.shape)).root
-        step = root @ np.tensordot(point.gradient, root, 2)
-        moved = evaluate(problem, np.asarray(point.coefficients) - step)
-        if _farthest(moved, point) <= _NEGLIGIBLE:
-            return moved, information, status
+        root, moved = information.whole.root, point
+        for _ in range(_MOST_CHORD_STEPS):
+            step, last = root @ np.tensordot(moved.gradient, root, 2), moved
+            moved = evaluate(problem, np.asarray(moved.coefficients) - step)
+            distance = float(_farthest(moved, point))
+            # A step leaves about this share of itself, by which the curvature has changed.
+            if distance * float(_farthest(moved, last)) <= _NEGLIGIBLE**2:
+                return moved, information if distance <= _NEGLIGIBLE else None, status
     fit = solve(problem, Newton(), init=point.params, history=False)
     return evaluate(problem, fit.params), None, fit.status if status == Status.CONVERGED else status
 
@@ -66,11 +70,12 @@ def at_zero(problem: Problem) -> Information:
 
 def separating_columns(problem: Problem, coefficients: np.ndarray, reference: Any) -> np.ndarray:
     """(d,): the columns whose weights grow without bound, or a few that separate every row."""
-    free, unit = np.broadcast_to(problem.movable, problem.shape), at_zero(problem)
-    point = evaluate(problem, coefficients)
+    unit, point = at_zero(problem), evaluate(problem, coefficients)
     if not _is_complete(problem, point.value):
-        faded = Information.at(problem, point).spectrum(free, _FADED, unit).against(reference)
-        aliased = unit.spectrum(free).against(reference)
+        faded = (
+            Information.at(problem, point).spectrum(unit.movable, _FADED, unit).against(reference)
+        )
+        aliased = unit.whole.against(reference)
         causes = (faded.undetermined & ~aliased.undetermined)[:-1].any(1)
         return causes if causes.any() else faded.undetermined[:-1].any(1)
 

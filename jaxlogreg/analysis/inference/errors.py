@@ -29,7 +29,7 @@ def with_errors(
     problem, count = profile.likelihood.problem, design.observations
     labels, movable = column_labels(blank.params), np.asarray(problem.movable)
     is_penalised = bool(np.asarray(problem.l2).any())
-    spectrum = information.spectrum(np.broadcast_to(movable, problem.shape)).against(reference)
+    spectrum = information.whole.against(reference)
     spread, no_ratios, notes = Spread(np.inf, level), None, []
 
     spare = count - spectrum.effective

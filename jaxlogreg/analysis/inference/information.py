@@ -1,5 +1,7 @@
 """The information matrix: which coefficients it determines, and their covariance."""
 
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import jax
@@ -31,17 +33,26 @@ def require_few_coefficients(problem: Problem) -> None:
         )
 
 
-class Information(NamedTuple):
+@dataclass(frozen=True)
+class Information:
     """The Hessian of the mean loss on centred columns, logit by logit, on the host."""
 
     matrix: np.ndarray
     center: np.ndarray
     l2: np.ndarray
+    movable: np.ndarray
+    """(d + 1, K)"""
 
     @classmethod
     def at(cls, problem: Problem, point: Point) -> Information:
         blocks, center = jax.device_get(_blocks(problem, point))
-        return cls(blocks[0], center, np.tile(np.append(problem.l2, 0), problem.width))
+        l2 = np.tile(np.append(problem.l2, 0), problem.width)
+        return cls(blocks[0], center, l2, np.broadcast_to(problem.movable, problem.shape))
+
+    @cached_property
+    def whole(self) -> Spectrum:
+        """Of all the coefficients that can move."""
+        return self.spectrum(self.movable)
 
     def spectrum(self, free: Any, least: float = ALIASED, unit: Any = None) -> Spectrum:
         """Of the `free` (d + 1, K) coefficients. Directions below `least` have no curvature.
