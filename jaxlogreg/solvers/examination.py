@@ -41,7 +41,7 @@ class Request(NamedTuple):
     target: Array
     """The absolute gap that counts as converged."""
     known: Certificate
-    """What the solver has proved by itself."""
+    """What the solver has proved by itself, or else the quick bounds."""
     can_separate: Array
     failures: Array
     """How many examinations have failed before."""
@@ -70,14 +70,14 @@ class Examination(NamedTuple):
 
     def quickly(self, bounds: tuple[Bound, ...]) -> Finding:
         """What is known already, or else what these bounds show."""
-        request, allowance = self.request, 1 if self.is_self_certifying else _QUICK_ALLOWANCE
-        finding = Finding(
-            request.known, request.known.gap / (allowance * request.target), np.False_
-        )
+        request = self.request
+        allowed = request.target * (1 if self.is_self_certifying else _QUICK_ALLOWANCE)
+        finding = Finding(request.known, request.known.gap / allowed, np.False_)
         for k, bound in enumerate(() if self.is_self_certifying else bounds):
             worthwhile = finding.excess > (_FAR_OFF if k else 1)
             if isinstance(bound, FromImportantRows):
-                worthwhile = (worthwhile | self._may_be_separated(finding)) & ~request.is_vanishing
+                worthwhile |= self._may_be_separated(finding)
+                worthwhile &= ~request.is_vanishing & ~on_host(self.problem.l2).all()
             tighten = partial(_tighten, self.problem, self.point, request.target, bound)
             finding = on_host(when(worthwhile, tighten, finding))
         return finding
