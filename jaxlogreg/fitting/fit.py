@@ -139,11 +139,10 @@ def fit(
         model = Model(*inherit(init, features, y, *model[:3]), *model[3:])
     # A start, a monitor and a trace all speak of every column.
     may_narrow = suits_narrowing(solver) and init is None and monitor is None and not traced
+    narrow_for = Strengths(1, 1) if may_narrow else None
 
     def run() -> Result:
-        problem, describe = build_problem(
-            X, features, y, l1, l2, model, Strengths(1, 1) if may_narrow else None
-        )
+        problem, describe = build_problem(X, features, y, l1, l2, model, narrow_for)
         result = solve(
             problem,
             solver,

@@ -116,13 +116,14 @@ class Examination(NamedTuple):
         return (finding.excess > 1) & is_due & self.request.may_probe
 
     def _needs_search(self, finding: Finding) -> Any:
+        if self.problem.family.escape is None:
+            return False
         request = self.request
         is_due = request.last_chance | request.is_vanishing | (self._failures >= 0)
         return self._may_be_separated(finding) & (is_due | (finding.excess <= 1))
 
     def _may_be_separated(self, finding: Finding) -> Any:
-        is_open = self.request.can_separate & ~finding.certificate.proves_optimum
-        return self.problem.family.escape is not None and is_open
+        return self.request.can_separate & ~finding.certificate.proves_optimum
 
 
 def is_cheap_to_probe(problem: Problem) -> bool:

@@ -49,16 +49,20 @@ class _Search(NamedTuple):
 def is_separated(problem: Problem, point: Point, use_hessian: bool) -> Array:
     """Search from this point."""
     margins = _Margins.of(problem, point)
-    first_guess = 2 if use_hessian and costs.is_small(problem) else 0
+    skips_columns = use_hessian and costs.is_small(problem)
     coefficients = jnp.where(problem.free, point.coefficients, 0)
     travelled = margins.along(coefficients)
     rounding = max(problem.eps**0.5, 1e-5)
 
-    def search(now: _Search) -> _Search:
+    def direction_of(now: _Search) -> Array:
         guess = now.loose, coefficients, now.guess % 2 == 0
-        is_thorough = use_hessian and (first_guess == 2 or now.guess >= 2)
-        direction = coefficients if first_guess else margins.by_columns(*guess)
-        direction = when(is_thorough, lambda _: margins.by_hessian(*guess), direction)
+        if skips_columns:
+            return margins.by_hessian(*guess)
+        is_thorough = use_hessian and now.guess >= 2
+        return when(is_thorough, lambda _: margins.by_hessian(*guess), margins.by_columns(*guess))
+
+    def search(now: _Search) -> _Search:
+        direction = direction_of(now)
         changes = margins.along(direction)
         rise = problem.max_rows(changes)
         falling = changes < -(rounding * jnp.minimum(rise, 10) + 100 * problem.eps * rise)
@@ -79,7 +83,7 @@ def is_separated(problem: Problem, point: Point, use_hessian: bool) -> Array:
             found,
         )
 
-    first = _Search(travelled > 0, jnp.int32(first_guess), jnp.int32(0), jnp.array(False))
+    first = _Search(travelled > 0, jnp.int32(2 * skips_columns), jnp.int32(0), jnp.array(False))
     guesses = 4 if use_hessian else 2
     return lax.while_loop(lambda now: ~now.found & (now.guess < guesses), search, first).found
 

@@ -254,3 +254,9 @@ jl.fit([[0.0], [1.0]], [0, 1], l2=1.0)
 assert before[0].items() <= jax.config.values.items()  # JAX adds options as its parts load.
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_a_family_that_cannot_separate_is_traced(x64):
+    X, y = make_data(60, 4, "gaussian")
+    weights = jax.jit(lambda X, y: jl.fit(X, y, family="gaussian").params.weights)(X, y)
+    assert_allclose(weights, np.linalg.lstsq(np.c_[X, np.ones(60)], y)[0][:-1], atol=1e-8)

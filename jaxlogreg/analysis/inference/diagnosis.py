@@ -45,6 +45,7 @@ def polish(
     """The optimum to the last digits, and the information there if it is already known."""
     if status == Status.CONVERGED:
         information = Information.at(problem, point)
+        # Newton steps, all with this one Hessian.
         root, moved = information.whole.root, point
         for _ in range(_MOST_CHORD_STEPS):
             step, last = root @ np.tensordot(moved.gradient, root, 2), moved
@@ -72,9 +73,8 @@ def separating_columns(problem: Problem, coefficients: np.ndarray, reference: An
     """(d,): the columns whose weights grow without bound, or a few that separate every row."""
     unit, point = at_zero(problem), evaluate(problem, coefficients)
     if not _is_complete(problem, point.value):
-        faded = (
-            Information.at(problem, point).spectrum(unit.movable, _FADED, unit).against(reference)
-        )
+        information = Information.at(problem, point)
+        faded = information.spectrum(unit.movable, _FADED, unit).against(reference)
         aliased = unit.whole.against(reference)
         causes = (faded.undetermined & ~aliased.undetermined)[:-1].any(1)
         return causes if causes.any() else faded.undetermined[:-1].any(1)
