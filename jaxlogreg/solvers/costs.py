@@ -71,9 +71,8 @@ def hessian(problem: Problem, rows: int | None = None) -> float:
 def can_form_hessian(problem: Problem, rows: int | None = None) -> bool:
     """Whether a proof can afford it, of all rows or of so many."""
     blocks, size = problem.hessian_shape
-    in_time = hessian(problem) <= MODEST / 10 or hessian(problem, rows) <= 30 * gradient_step(
-        problem
-    )
+    step = gradient_step(problem)
+    in_time = hessian(problem) <= MODEST / 10 or hessian(problem, rows) <= 30 * step
     return in_time and blocks * size**2 <= max(problem.matrix.cells, 2**23)
 
 

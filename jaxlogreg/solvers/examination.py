@@ -26,7 +26,7 @@ from jaxlogreg.solvers.points import Line, Point
 from jaxlogreg.solvers.preconditioner import Preconditioner
 from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.proximal_newton import ProximalNewton
-from jaxlogreg.solvers.quick_bounds import Bound, FromImportantRows, quick_bounds
+from jaxlogreg.solvers.quick_bounds import Bound, FromImportantRows, has_quick_bounds
 from jaxlogreg.solvers.separation import is_separated
 
 # The quick bounds overstate the gap many times, so they may use most of the promised 10·tol.
@@ -99,7 +99,7 @@ class Examination(NamedTuple):
 
     @property
     def _has_bounds(self) -> bool:
-        return not self.is_self_certifying and bool(quick_bounds(self.problem))
+        return not self.is_self_certifying and has_quick_bounds(self.problem)
 
     @property
     def _failures(self) -> Array:

@@ -76,9 +76,13 @@ class FromPenalty:
 Bound = FromSample | FromImportantRows | FromPenalty
 
 
+def has_quick_bounds(problem: Problem) -> bool:
+    return problem.l1 is None and not costs.is_small(problem)
+
+
 def quick_bounds(problem: Problem) -> tuple[Bound, ...]:
     """Those to try, in order. Unless the penalty is traced, only those that suit it."""
-    if costs.is_small(problem) or problem.l1 is not None:
+    if not has_quick_bounds(problem):
         return ()
     n, size, step = problem.matrix.shape[0], problem.hessian_shape[1], costs.gradient_step(problem)
     is_known = not is_traced(problem.l2)
