@@ -110,8 +110,11 @@ def test_each_kind_of_working_set(shape, family, l1, dtype):
     result = jl.fit(X.astype(dtype), y, l1=l1, family=family)
     assert result.converged
     assert result.steps < 60
-    limit = 1e-3 if dtype is np.float64 else 0.1
-    assert violation(Reference(X, y, family), l1, result.params) < limit
+    reference = Reference(X, y, family)
+    if dtype is np.float64:
+        assert violation(reference, l1, result.params) < 1e-3
+    else:  # Its `tol` bounds the gap, and leaves slopes as large as a faint penalty.
+        assert lasso_gap(reference, l1, result.params) < TOL[dtype]
 
 
 @pytest.mark.parametrize("shape", [(30, 12), pytest.param((40, 600), marks=pytest.mark.slow)])
