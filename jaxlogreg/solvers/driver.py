@@ -18,7 +18,6 @@ from jaxlogreg.solvers.control import on_host, select, when
 from jaxlogreg.solvers.examination import Examination, Finding, Request
 from jaxlogreg.solvers.points import Point
 from jaxlogreg.solvers.problem import Problem
-from jaxlogreg.solvers.proximal_newton import ProximalNewtonState
 from jaxlogreg.solvers.quick_bounds import Bound, quick_bounds
 from jaxlogreg.solvers.status import Status
 from jaxlogreg.solvers.stopping import Rule, Watch
@@ -119,8 +118,8 @@ class Driver:
         return self.run_from(self.first_state(params))
 
     def run_from(self, state: Any) -> Run:
-        if isinstance(state, ProximalNewtonState):
-            state = state._replace(tol=jnp.asarray(self.rule.tol, self.problem.dtype))
+        if hasattr(state, "aiming_at"):
+            state = state.aiming_at(jnp.asarray(self.rule.tol, self.problem.dtype))
         point = self._point_of(state, 0)._replace(logits=None)
         watch = stopping.start_watching(self.problem, self.rule, point)
         return self._record(Run(state, point, jnp.int32(0), watch, None))

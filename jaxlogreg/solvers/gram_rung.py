@@ -151,10 +151,7 @@ class GramRung:
             start, unseen = block_at(index, self.rows, n)
             rows = jnp.where(request.exact, start + jnp.arange(self.rows), drawn)
             weights = problem.weights[rows] * jnp.where(request.exact, unseen, counts)
-            part, there = (
-                problem.part(rows, weights, columns),
-                point._replace(logits=point.logits[rows]),
-            )
+            part, there = problem.part(rows, weights, columns), point.take(rows)
             center = lax.cond(
                 request.exact, lambda: carry[1], lambda: part.center(part.curvatures(there))
             )

@@ -114,7 +114,7 @@ class Sampled:
         else:
             rows, factors = importance_sample(curvatures.sum(1) * survey, size)
             sample = problem.take(rows, factors * problem.weights[rows])
-            hessian, _ = sample.hessian(point._replace(logits=point.logits[rows]))
+            hessian, _ = sample.hessian(point.take(rows))
         return hessian, point.after(problem.shape[1] * size / problem.own_rows)
 
     def of_all_rows(self, sample: Problem, point: Point) -> Hessian:

@@ -49,6 +49,10 @@ class Point(NamedTuple):
     def layout(self) -> Point:
         return Point(*layout(self[:]))._replace(logits=marked(self.logits, BY_ROWS))
 
+    def take(self, rows: Array) -> Point:
+        """This point, as one of the problem that `Problem.take` makes of these rows."""
+        return self._replace(logits=self.logits[rows])
+
     def after(self, passes: Any) -> Point:
         """This point, with more passes on its count."""
         return self._replace(passes=self.passes + passes)

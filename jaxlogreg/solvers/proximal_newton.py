@@ -42,7 +42,7 @@ class ProximalNewtonState(NamedTuple):
     rate: Array
     """The factor by which that last fell."""
     tol: Array
-    """Only to time the proofs. The driver sets it."""
+    """Only to time the proofs."""
     best_gap: Array
     setbacks: Array
     """Steps near the optimum since the bound last halved."""
@@ -54,6 +54,9 @@ class ProximalNewtonState(NamedTuple):
     def wants_proof(self) -> Array:
         """Whether only the exact Hessian can bound the gap any further."""
         return self.setbacks >= _PATIENCE
+
+    def aiming_at(self, tol: Array) -> ProximalNewtonState:
+        return self._replace(tol=tol)
 
     def demanding_proof(self) -> ProximalNewtonState:
         return self._replace(setbacks=jnp.int32(_PATIENCE), exact=jnp.array(True))

@@ -34,7 +34,7 @@ class FromSample:
     def prove(self, problem: Problem, point: Point, target: Array) -> Certificate:
         rows = uniform_rows(problem, self.size)
         sample = problem.take(rows, problem.weights[rows])
-        (gap, has_optimum), _ = _by_newton(sample, point._replace(logits=point.logits[rows]))
+        (gap, has_optimum), _ = _by_newton(sample, point.take(rows))
         return Certificate(gap + _drift(problem, point), has_optimum)
 
 
@@ -55,7 +55,7 @@ class FromImportantRows:
             rows, _ = importance_sample(problem.curvatures(point).sum(1) * lengths, self.size)
             # A row that counted twice would claim more curvature than there is.
             sample = problem.take(rows, problem.weights[rows] * (jnp.diff(rows, prepend=-1) > 0))
-            there = point._replace(logits=point.logits[rows])
+            there = point.take(rows)
         (gap, has_optimum), hessian = _by_newton(sample, there)
         is_singular = (gap < jnp.inf) & ~has_optimum
         has_optimum = when(is_singular, lambda _: _is_only_collinear(problem, hessian), has_optimum)
@@ -146,7 +146,7 @@ def _drift(problem: Problem, point: Point) -> Array:
     """What rounding in the kept logits may hide, judged from a few rows computed afresh."""
     rows = uniform_rows(problem, min(_DRIFT_ROWS, problem.matrix.shape[0]))
     sample = problem.take(rows, problem.weights[rows])
-    kept = point._replace(logits=point.logits[rows])
+    kept = point.take(rows)
     error = sample.logits(point.coefficients) - kept.logits
     return problem.inner_rows(sample.curvatures(kept), error**2) * (
         problem.matrix.shape[0] / len(rows)

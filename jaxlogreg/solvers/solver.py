@@ -16,6 +16,7 @@ class Solver(ABC):
     - `passes`: the passes over X so far, for a state with no `point`.
     - `batch_loss`: the mean objective of the step's minibatches.
     - `certificate`: a bound on the gap that the step found on its way.
+    - `aiming_at(tol)`: the state to start from, for a solver that plans its work by `tol`.
 
     Attributes:
         max_steps: the default of `fit`'s argument.
