@@ -96,6 +96,11 @@ class Matrix(ABC):
         return self.shape[0] * self.shape[1]
 
     @property
+    def gram_share(self) -> float:
+        """The time of `gram`, as a share of that for a dense matrix of this shape."""
+        return 1
+
+    @property
     def is_dense(self) -> bool:
         """Whether it takes as long to read as if every cell were stored."""
         return self.cells >= self.shape[0] * self.shape[1]

@@ -9,10 +9,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxlogreg.matrices.blocks import block_at, sum_turns
+from jaxlogreg.matrices.blocks import block_at, equal_blocks, sum_turns
 from jaxlogreg.matrices.dense import Dense
 from jaxlogreg.matrices.host import aligned_empty, padded_length
 from jaxlogreg.matrices.matrix import Matrix
+from jaxlogreg.matrices.sparse_gram import MOST_ROWS, gram_of_pairs
+from jaxlogreg.model.loops import on_cpu
 
 CHUNK = 8
 """Entries a chunk. A row takes as many chunks as it needs, so a long one pads no other."""
@@ -20,6 +22,8 @@ CHUNK = 8
 _BLOCK_CHUNKS = 2048
 # On CPU a stored entry costs about as much as this many cells of a dense matrix.
 _CELLS_PER_ENTRY = 5
+# And a product of two entries as much as this many multiply-adds of a dense Gram matrix.
+_WORK_PER_PAIR = 60
 _LANES = 4
 _SAFE = "promise_in_bounds"
 _STATIC = {"static": True}
@@ -87,6 +91,15 @@ class Sparse(Matrix):
     def cells(self) -> int:
         return _CELLS_PER_ENTRY * self.chunks.values.size * self.shape[0] // (len(self.starts) - 1)
 
+    @property
+    def gram_share(self) -> float:
+        # Pairs are added one by one, which float32 cannot afford, into cells with 32-bit numbers.
+        if self.dtype != np.float64 or self.width >= 2**16 or not on_cpu():
+            return 1
+        entries = self.chunks.values.size / (len(self.starts) - 1)
+        share = _WORK_PER_PAIR * entries * (entries + CHUNK) / 2 / self.width**2
+        return share if share < 0.25 else 1  # They take a second more to compile.
+
     def times(self, weights: Array) -> Array:
         weights, count = _in_lanes(jnp.asarray(weights)), weights.shape[1]
 
@@ -134,14 +147,17 @@ class Sparse(Matrix):
         return jnp.maximum(self._fold(add, of_zeros), 0)
 
     def gram(self, row_weights: Array, center: Array) -> Array:
-        n, d = self.shape
-        size = min(n, max(1024, 2**20 // d))
+        (n, d), by_pairs = self.shape, self.gram_share < 1
+        size = equal_blocks(n, MOST_ROWS) if by_pairs else min(n, max(1024, 2**20 // d))
 
         def of_block(index: Array) -> Array:
             start, unseen = block_at(index, size, n)
             rows = start + jnp.arange(size, dtype=jnp.int32)
             weights = jnp.asarray(row_weights)[rows] * unseen[:, None]
-            return self._view(rows).dense().gram(weights, center)
+            block = self if size == n else self._view(rows)
+            if by_pairs:
+                return gram_of_pairs(block, weights, jnp.asarray(center))
+            return block.dense().gram(weights, center)
 
         return sum_turns(of_block, -(-n // size))
 
@@ -170,9 +186,14 @@ class Sparse(Matrix):
         same = lax.cond((stored == rows).any(), repeats_row, lambda: stored)
         return (stored == 0) | (same == rows), row
 
+    def full_columns(self, among: Array) -> Array:
+        """Those with no zero in the marked rows."""
+        return self._count(among, lambda chunks: True) == among.sum()
+
     def take(self, rows: Array) -> Matrix:
         view = self._view(rows)
-        return view.dense() if 3 * view.cells >= len(rows) * self.width else view
+        is_crowded = 3 * view.cells >= len(rows) * self.width and self.gram_share == 1
+        return view.dense() if is_crowded else view
 
     def take_columns(self, columns: Array) -> Sparse:
         """The other columns' entries stay, as zeros: it is the vectors that get shorter."""
@@ -191,6 +212,18 @@ class Sparse(Matrix):
         """With each column multiplied by its scale."""
         values = self.chunks.values * self.chunks.of_columns(scale)
         return replace(self, chunks=self.chunks._replace(values=values))
+
+    def shifted(self, shift: Array) -> Sparse:
+        """With each column's shift taken off its nonzero entries."""
+        values = self.chunks.values - (self.chunks.values != 0) * self.chunks.of_columns(shift)
+        return replace(self, chunks=self.chunks._replace(values=values))
+
+    def row_spans(self) -> tuple[Array, Array]:
+        """Each row's first chunk, and its number of chunks."""
+        starts = jnp.asarray(self.starts)
+        if self.chosen is None:
+            return starts[:-1], jnp.diff(starts)
+        return starts[self.chosen], starts[self.chosen + 1] - starts[self.chosen]
 
     def dense(self) -> Dense:
         def add(total: Array, chunks: Chunks) -> Array:
@@ -236,9 +269,9 @@ class Sparse(Matrix):
 
     def _fold_chosen[T](self, add: Callable[[T, Chunks], T], first: T) -> T:
         """In time proportional to the chosen rows' own entries, whatever their lengths."""
-        starts = jnp.asarray(self.starts)
-        ends = jnp.cumsum(starts[self.chosen + 1] - starts[self.chosen])
-        shifts = starts[self.chosen + 1] - ends
+        firsts, counts = self.row_spans()
+        ends = jnp.cumsum(counts)
+        shifts = firsts + counts - ends
         size = min(_BLOCK_CHUNKS, self.cells // (_CELLS_PER_ENTRY * CHUNK) + 16)
 
         def add_block(index: Array, carry: T) -> T:

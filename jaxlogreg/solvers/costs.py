@@ -55,9 +55,9 @@ def eigenvectors(size: int) -> float:
     return 10 * size**3
 
 
-def factorization(rows: int, blocks: int, size: int) -> float:
+def factorization(problem: Problem, rows: int, blocks: int, size: int) -> float:
     """Forming such a Hessian from so many rows, and factorising it."""
-    return rows * hessian_row(blocks, size) + cholesky(size) * blocks
+    return rows * hessian_row(blocks, size) * problem.matrix.gram_share + cholesky(size) * blocks
 
 
 def hessian(problem: Problem, rows: int | None = None) -> float:
@@ -65,7 +65,7 @@ def hessian(problem: Problem, rows: int | None = None) -> float:
     rows, (size, width) = rows or problem.matrix.shape[0], problem.shape
     # Logits that interact weigh each row once for every pair of them.
     pairs = 0 if problem.hessian_shape[0] == width else width**2 * _READ * (size + 10)
-    return factorization(rows, *problem.hessian_shape) + rows * pairs
+    return factorization(problem, rows, *problem.hessian_shape) + rows * pairs
 
 
 def can_form_hessian(problem: Problem, rows: int | None = None) -> bool:

@@ -66,15 +66,15 @@ class Sampled:
     passes = 0
 
     def _rows(self, problem: Problem) -> int:
-        """Four rows per coefficient, or more if they cost little beside a step."""
-        # A difference, which leaves out the Cholesky factorisation.
+        """Four rows per coefficient, or more if they cost little beside a step and the rest."""
         per_row = self._factorization(problem, 2) - self._factorization(problem, 1)
-        affordable = min(int(costs.gradient_step(problem) / per_row / 4), 2**16)
+        cholesky = self._factorization(problem, 1) - per_row
+        affordable = min(int(max(costs.gradient_step(problem), cholesky) / per_row / 4), 2**16)
         return min(problem.matrix.shape[0], max(2048, 4 * self._shape(problem)[1], affordable))
 
     def _factorization(self, problem: Problem, rows: int) -> float:
         if self.per_logit:
-            return costs.factorization(rows, *self._shape(problem))
+            return costs.factorization(problem, rows, *self._shape(problem))
         return costs.hessian(problem, rows)
 
     def _shape(self, problem: Problem) -> tuple[int, int]:

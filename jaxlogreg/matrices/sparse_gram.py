@@ -1,0 +1,90 @@
+"""The Gram matrix of sparse X, from the pairs of entries that share a row."""
+
+from typing import TYPE_CHECKING
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+if TYPE_CHECKING:
+    from jaxlogreg.matrices.sparse import Sparse
+
+MOST_ROWS = 2**21
+"""Sums of so many keep 13 digits."""
+
+_BLOCK_PAIRS = 2048
+_SAFE = "promise_in_bounds"
+# The factor by which centring may shrink a column's squares before too many digits are lost.
+_MOST_CANCELLED = 4
+
+
+def gram_of_pairs(matrix: Sparse, row_weights: Array, center: Array) -> Array:
+    """`Matrix.gram`. Zeros cannot be centred, so that is done to the sums."""
+    is_full = matrix.full_columns((row_weights != 0).any(1))
+    matrix, center = matrix.shifted(center * is_full), center * ~is_full
+    weights = _dithered(row_weights)
+    products, sums = _sum_pairs(matrix, weights)
+    total = weights.sum(0, keepdims=True)
+    border = sums - center[:, None] * total
+    gram = products - center[:, None, None] * sums[None] - border[:, None] * center[None, :, None]
+    gram = jnp.concatenate(
+        [jnp.concatenate([gram, border[:, None]], 1), jnp.concatenate([border, total])[None]]
+    )
+
+    def redo(carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        """One column that is seldom zero, centred cell by cell."""
+        gram, pending = carry
+        j = pending.argmax()
+        column = matrix.times((jnp.arange(len(center)) == j)[:, None].astype(gram.dtype))
+        weighted = weights * (column - center[j])
+        own = weighted.sum(0, keepdims=True)
+        row = jnp.concatenate([matrix.column_sums(weighted) - center[:, None] * own, own])
+        row = row.at[j].set((weighted * (column - center[j])).sum(0))
+        return gram.at[j].set(row).at[:, j].set(row), pending.at[j].set(False)
+
+    before, after = (jnp.abs(jnp.diagonal(part)) for part in (products, gram))
+    pending = (before > _MOST_CANCELLED * after[:, :-1]).any(0)
+    return lax.while_loop(lambda carry: carry[1].any(), redo, (gram, pending))[0].swapaxes(1, 2)
+
+
+def _dithered(row_weights: Array) -> Array:
+    """Each changed by as much as a sum of all of them rounds it.
+
+    Else equal weights would all round the same way as they join a long sum, which can hide that
+    columns are collinear. They are so under any weights.
+    """
+    n = len(row_weights)
+    noise = jnp.arange(n, dtype=row_weights.dtype) * 5**0.5 % 1 - 0.5
+    return row_weights * (1 + 4 * n * jnp.finfo(row_weights.dtype).eps * noise[:, None])
+
+
+def _sum_pairs(matrix: Sparse, row_weights: Array) -> tuple[Array, Array]:
+    """Σᵢ rᵢₖ·xᵢ·xᵢᵀ as (d, d, K) and Σᵢ rᵢₖ·xᵢ, from each row's chunks a and b with b ≤ a."""
+    (n, d), (firsts, counts) = matrix.shape, matrix.row_spans()
+    ends = jnp.cumsum(counts.astype(jnp.int64) * (counts + 1) // 2)
+    size = min(_BLOCK_PAIRS, 2 * n)
+
+    def add_block(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        places = index * size + jnp.arange(size)
+        rows = jnp.minimum(jnp.searchsorted(ends, places, side="right"), n - 1)
+        pair = ends[rows] - 1 - places
+        a = ((jnp.sqrt(8.0 * jnp.maximum(pair, 0) + 1) - 1) / 2).astype(pair.dtype)
+        b = pair - a * (a + 1) // 2
+        weights = row_weights[rows] * ((pair >= 0) * jnp.where(a == b, 0.5, 1))[:, None]
+        # Else XLA would repeat the gathers for every product.
+        weights, left, down, right, across = lax.optimization_barrier(
+            [weights]
+            + [
+                jnp.take(part, firsts[rows] + chunk, 0, mode="clip")
+                for chunk in (a, b)
+                for part in matrix.chunks[:2]
+            ]
+        )
+        terms = (left[:, :, None] * right[:, None])[..., None] * weights[:, None, None]
+        cells = down[:, :, None] * jnp.uint32(d) + across[:, None]
+        singles = left[:, :, None] * (2 * (a == b)[:, None] * weights)[:, None]
+        return carry[0].at[cells].add(terms, mode=_SAFE), carry[1].at[down].add(singles, mode=_SAFE)
+
+    zeros = jnp.zeros((d * d, row_weights.shape[1]), matrix.dtype)
+    half, sums = lax.fori_loop(0, -(-ends[-1] // size), add_block, (zeros, zeros[:d]))
+    half = half.reshape(d, d, -1)
+    return half + half.swapaxes(0, 1), sums
