@@ -28,8 +28,8 @@ from jaxlogreg.solvers.solver import Solver
 
 # The share of the objective that must have gone for the curvature to count as changed.
 _MOVED = 0.05
-# By the bytes of a number, since a step does not know `tol`.
-_TYPICAL_GOAL = {4: 1e-5, 8: 1e-7}
+# By the bytes of a number. However loose `tol` is, a proof holds only about this near.
+_LOOSEST_GOAL = {4: 1e-5, 8: 1e-7}
 # However dear a model is, a hard fit must get enough of them before its steps run out.
 _LONGEST_WAIT = 160
 # A model that would save less than this share of its price waits for the forecast to fail.
@@ -109,8 +109,14 @@ class LBFGSState(NamedTuple):
     """-g·Δ of its direction."""
     pace: Array
     """The log of the factor by which that falls in a step, averaged over recent steps."""
+    goal: Array
+    """The relative gap that the steps are expected to go on to."""
     is_sure: Array | None = None
     """Whether to try the whole step before any search. None if that is never worth it."""
+
+    def aiming_at(self, tol: Array) -> LBFGSState:
+        # A tenth, since a proof overstates the gap.
+        return self._replace(goal=jnp.where(tol > 0, jnp.minimum(tol / 10, self.goal), self.goal))
 
     @property
     def params(self) -> Params:
@@ -152,6 +158,7 @@ class LBFGS(Solver):
             decrease=jnp.inf * one,
             slope=one,
             pace=0 * one,
+            goal=_LOOSEST_GOAL[one.dtype.itemsize] * one,
         )
 
     def step(self, problem: Problem, state: LBFGSState) -> LBFGSState:
@@ -265,8 +272,7 @@ def _new_model_pays(
     price = state.preconditioner.price(problem)
     pace, model_pace = jnp.maximum(state.pace, 1e-3), -log(model.rate(problem))
     unit = problem.gap_unit(state.point.value)
-    goal = _TYPICAL_GOAL[problem.dtype.itemsize] * unit
-    remaining = jnp.log(coming / pace / goal) / pace
+    remaining = jnp.log(coming / pace / (state.goal * unit)) / pace
     saving = remaining * (1 - pace / model_pace)
     # The pace is only a guess. So build early if the saving is clear, and else once the slow
     # steps have cost as much as a build, which at worst doubles the time.
