@@ -94,7 +94,7 @@ class Examination(NamedTuple):
         )
         finding, farthest = when(self._needs_probe(finding), probe, (finding, point.coefficients))
         finding = on_host(finding)
-        search = partial(_seek_separation, problem, farthest)
+        search = partial(_seek_separation, problem, farthest, self._is_early(finding))
         return when(self._needs_search(finding), search, finding)
 
     @property
@@ -121,6 +121,12 @@ class Examination(NamedTuple):
         request = self.request
         is_due = request.last_chance | request.is_vanishing | (self._failures >= 0)
         return self._may_be_separated(finding) & (is_due | (finding.excess <= 1))
+
+    def _is_early(self, finding: Finding) -> Any:
+        """Whether a few more steps may well prove an optimum, for less than Hessians cost."""
+        request, is_dear = self.request, self._has_bounds and not is_cheap_to_probe(self.problem)
+        goes_on = (finding.excess > 1) & ~request.last_chance & ~request.is_vanishing
+        return goes_on & request.is_loose & is_dear & (self._failures <= 0)
 
     def _may_be_separated(self, finding: Finding) -> Any:
         return self.request.can_separate & ~finding.certificate.proves_optimum
@@ -256,10 +262,13 @@ def _cg_line(problem: Problem, point: Point, target: Array) -> tuple[Line, Certi
 
 
 @jit
-def _seek_separation(problem: Problem, coefficients: Array, finding: Finding) -> Finding:
+def _seek_separation(
+    problem: Problem, coefficients: Array, is_brief: Array, finding: Finding
+) -> Finding:
     if problem.l1 is not None:  # The search holds the penalised columns still.
         problem = replace(
             problem, l1=None, summary=problem.facts._replace(varies=problem.free[:-1, 0])
         )
     point = problem.evaluate(coefficients)
-    return finding._replace(separated=is_separated(problem, point, costs.can_form_hessian(problem)))
+    use_hessian = costs.can_form_hessian(problem)
+    return finding._replace(separated=is_separated(problem, point, use_hessian, is_brief))

@@ -46,8 +46,8 @@ class _Search(NamedTuple):
     found: Array
 
 
-def is_separated(problem: Problem, point: Point, use_hessian: bool) -> Array:
-    """Search from this point."""
+def is_separated(problem: Problem, point: Point, use_hessian: bool, is_brief: Array) -> Array:
+    """Search from this point. A brief search tries only whole columns."""
     margins = _Margins.of(problem, point)
     skips_columns = use_hessian and costs.is_small(problem)
     coefficients = jnp.where(problem.free, point.coefficients, 0)
@@ -84,7 +84,7 @@ def is_separated(problem: Problem, point: Point, use_hessian: bool) -> Array:
         )
 
     first = _Search(travelled > 0, jnp.int32(2 * skips_columns), jnp.int32(0), jnp.array(False))
-    guesses = 4 if use_hessian else 2
+    guesses = jnp.where(is_brief, 2, 4) if use_hessian else 2
     return lax.while_loop(lambda now: ~now.found & (now.guess < guesses), search, first).found
 
 
