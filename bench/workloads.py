@@ -2,7 +2,7 @@
 
 import csv
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -79,6 +79,22 @@ def polarity(negative: Path, positive: Path) -> Task:
     texts = [path.read_text("latin-1").strip().split("\n") for path in (negative, positive)]
     X = TfidfVectorizer(ngram_range=(1, 2)).fit_transform(texts[0] + texts[1])
     return Task(X.sorted_indices(), np.arange(2).repeat(list(map(len, texts))))
+
+
+def categories(n: int = 200_000, levels: Sequence[int] = (2, 4, 7, 12, 30, 90, 250, 600)) -> Task:
+    """One-hot columns that all lean on one hidden trait, and two numbers that are far from 0."""
+    rng, parts = np.random.default_rng(0), []
+    trait = rng.random(n)
+    for count in levels:
+        shares = np.cumsum(1 / (np.arange(count) + count / 5))
+        codes = shares.searchsorted(
+            shares[-1] * np.where(rng.random(n) < 0.5, trait, rng.random(n))
+        )
+        parts.append(sparse.csr_matrix((np.ones(n), codes, np.arange(n + 1)), (n, count)))
+    numbers = rng.standard_normal((n, 2))
+    logits = sum(part @ rng.standard_normal(part.shape[1]) for part in parts) + numbers.sum(1)
+    y = rng.logistic(size=n) < (logits - logits.mean()) / logits.std() / 2
+    return Task(sparse.hstack([*parts, numbers * 10 + [40, 2000]], "csr"), y.astype(int))
 
 
 def text(n: int, d: int, count: int = 2) -> Task:
@@ -173,6 +189,8 @@ WORKLOADS = {
     "polarity": Workload(polarity, _POLARITY, 2),
     "text-large": Workload(partial(text, 200_000, 100_000), (), 3),
     "text-softmax": Workload(partial(text, 30_000, 20_000, 10)),
+    "categories": Workload(categories),
+    "l1-categories": Workload(partial(lasso, categories, 0.0005)),
     "l1-mnist": Workload(partial(lasso, _FOUR_NINE, 0.005), _MNIST, 2.5),
     "l1-polarity": Workload(partial(lasso, polarity, 0.02), _POLARITY, 2),
     "l1-softmax": Workload(partial(lasso, partial(digits, [3, 5, 8]), 0.02), _MNIST),

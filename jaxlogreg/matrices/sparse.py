@@ -204,9 +204,11 @@ class Sparse(Matrix):
         chunks = Chunks(values * (new < count), jnp.where(new < count, new, new - count), rows)
         return replace(self, chunks=chunks, width=count)
 
-    def submatrix(self, rows: Array | None, columns: Array) -> Dense:
+    def submatrix(self, rows: Array | None, columns: Array) -> Matrix:
+        """In the form whose Gram matrix is quicker."""
         part = self if rows is None else self._view(rows)
-        return (part if len(columns) == self.width else part.take_columns(columns)).dense()
+        part = part if len(columns) == self.width else part.take_columns(columns)
+        return part if part.gram_share < 1 else part.dense()
 
     def scaled(self, scale: Array) -> Sparse:
         """With each column multiplied by its scale."""

@@ -58,7 +58,8 @@ class GramRung:
         return (self.size + 1) * problem.width
 
     def cost(self, problem: Problem, rows: int | None = None) -> float:
-        return (rows or self.rows) * costs.hessian_row(1, self.order(problem))
+        share = problem.matrix.gram_share if self.size == problem.matrix.shape[1] else 1
+        return (rows or self.rows) * costs.hessian_row(1, self.order(problem)) * share
 
     def solve_cost(self, problem: Problem) -> float:
         return _SOLVE_WORK * self.order(problem) ** 2

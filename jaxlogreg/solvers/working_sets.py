@@ -25,7 +25,7 @@ def ladder(problem: Problem) -> list[Rung]:
 
     def gram(size: int) -> GramRung:
         count = GramRung(size, n).order(problem)
-        affordable = int(step / costs.hessian_row(1, count) / 2)
+        affordable = int(step / GramRung(size, 1).cost(problem) / 2)
         rows = max(2048, 6 * count, min(affordable, 2**16))
         return GramRung(size, n if 3 * rows > n or problem.matrix.on_host else rows)
 
@@ -37,7 +37,8 @@ def ladder(problem: Problem) -> list[Rung]:
     for rung in map(gram, sizes):
         cost, count = rung.cost(problem), rung.order(problem)
         # With more columns than rows, X itself is the smaller matrix.
-        if count > _LARGEST_GRAM or cost > most or rung.size > max(n, _SMALLEST):
+        is_wide = rung.size > max(n, _SMALLEST)
+        if is_wide or count > _LARGEST_GRAM or max(cost, rung.solve_cost(problem)) > most:
             break
         # Each rung takes over a second to compile, so a smaller one stays only if it saves much.
         is_cheap = cost + rung.solve_cost(problem) <= max(step, costs.SMALL)

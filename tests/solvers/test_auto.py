@@ -11,7 +11,8 @@ from scipy.special import expit
 from sklearn.datasets import load_digits
 
 import jaxlogreg as jl
-from bench import probe
+from bench import probe, sweep
+from jaxlogreg.solvers import examination
 from jaxlogreg.solvers.auto import first_try
 from jaxlogreg.solvers.pooled import pays_to_pool
 from jaxlogreg.solvers.quick_bounds import FromImportantRows, quick_bounds
@@ -134,6 +135,20 @@ def test_an_unpenalised_fit_tells_collinear_columns_from_separating_ones(dtype, 
     X[np.flatnonzero(y)[5], 1] += 1
     with pytest.warns(jl.ConvergenceWarning, match="separated"):
         jl.fit(X, y)
+
+
+def test_an_almost_separable_softmax_is_proved_by_steps_and_not_by_a_long_search(monkeypatch):
+    drawn = sweep.Recipe(20_000, 12, 15, 0, "almost separable", 0.5, 0, "float32", "", (0, 99), "")
+    X, y = sweep.task(drawn._replace(penalty="none"))[:2]
+    search, were_brief = examination._seek_separation, []
+
+    def watched(problem, coefficients, is_brief, finding):
+        were_brief.append(bool(is_brief))
+        return search(problem, coefficients, is_brief, finding)
+
+    monkeypatch.setattr(examination, "_seek_separation", watched)
+    assert_solves(X, y, "softmax")
+    assert all(were_brief)
 
 
 def test_rows_that_have_lost_their_curvature_are_not_taken_for_collinearity(x64):
