@@ -67,7 +67,7 @@ def as_numbers(name: str, value: Any) -> Any:
     if array.dtype == object:
         for place, cell in np.ndenumerate(array):
             if not isinstance(cell, int | float | np.number | np.bool_):
-                raise ValueError(f"{name} must hold numbers, but has {cell!r}{at(place)}.")
+                raise ValueError(f"{name} must hold numbers, but has {cell!r:.80}{at(place)}.")
         return array.astype(float)
     if not is_real(array.dtype):
         kind = "text" if getattr(array.dtype, "kind", None) in ("U", "S", "T") else array.dtype

@@ -16,9 +16,7 @@ from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.matrices.sparse_gram import MOST_ROWS, gram_of_pairs
 from jaxlogreg.model.loops import on_cpu
 
-CHUNK = 8
-"""Entries a chunk. A row takes as many chunks as it needs, so a long one pads no other."""
-
+_USUAL_CHUNK = 8
 _BLOCK_CHUNKS = 2048
 # On CPU a stored entry costs about as much as this many cells of a dense matrix.
 _CELLS_PER_ENTRY = 5
@@ -31,10 +29,17 @@ _STATIC = {"static": True}
 
 class Chunks(NamedTuple):
     values: Any
-    """(C, CHUNK), with 0 for padding."""
+    """(C, entries a chunk), with 0 for padding."""
     columns: Any
     rows: Any
     """(C,), in order."""
+
+    @property
+    def size(self) -> int:
+        return self.values.shape[1]
+
+    def shifted(self, shift: Array) -> Array:
+        return self.values - (self.values != 0) * self.of_columns(shift)
 
     def of_rows(self, per_row: Array) -> Array:
         return jnp.asarray(per_row).at[self.rows].get(mode=_SAFE)
@@ -47,6 +52,8 @@ class Chunks(NamedTuple):
 @dataclass(frozen=True)
 class Sparse(Matrix):
     """Rows cut into chunks of equal length. X·w gathers, and r·X scatters from the same arrays.
+
+    A row takes as many chunks as it needs, so a long one pads no other.
 
     A second layout by columns would make r·X a gather too, but takes as long to build as ten
     passes save, and twice the memory.
@@ -65,13 +72,14 @@ class Sparse(Matrix):
     def of(cls, csr: Any, dtype: Any, length: int) -> Sparse:
         """From a SciPy matrix with no duplicates, with empty rows added up to `length`."""
         sizes = np.diff(csr.indptr)
-        counts = -(-sizes // CHUNK)
+        chunk = _chunk_size(sizes)
+        counts = -(-sizes // chunk)
         starts = np.full(length + 1, counts.sum(), np.int32)
         starts[: len(sizes)] = counts.cumsum() - counts
         used, total = int(starts[-1]), _padded_chunks(int(starts[-1]))
-        runs = np.stack([sizes, CHUNK * counts - sizes], axis=1).ravel()
+        runs = np.stack([sizes, chunk * counts - sizes], axis=1).ravel()
         filled = np.tile([True, False], len(sizes)).repeat(runs)
-        values, columns = (aligned_empty((total, CHUNK), kind) for kind in (dtype, np.uint32))
+        values, columns = (aligned_empty((total, chunk), kind) for kind in (dtype, np.uint32))
         for padded, entries in (values, csr.data), (columns.view(np.int32), csr.indices):
             padded[:] = 0
             padded[:used].reshape(-1)[filled] = entries[: csr.nnz]
@@ -97,7 +105,8 @@ class Sparse(Matrix):
         if self.dtype != np.float64 or self.width >= 2**16 or not on_cpu():
             return 1
         entries = self.chunks.values.size / (len(self.starts) - 1)
-        share = _WORK_PER_PAIR * entries * (entries + CHUNK) / 2 / self.width**2
+        pairs = entries * (entries + max(self.chunks.size, _USUAL_CHUNK)) / 2
+        share = _WORK_PER_PAIR * pairs / self.width**2
         return share if share < 0.25 else 1  # They take a second more to compile.
 
     def times(self, weights: Array) -> Array:
@@ -107,7 +116,7 @@ class Sparse(Matrix):
             # Unrolled: on CPU a sum over so short an axis is several times slower.
             sums = sum(
                 chunks.values[:, i, None] * weights.at[chunks.columns[:, i]].get(mode=_SAFE)
-                for i in range(CHUNK)
+                for i in range(chunks.size)
             )
             return total.at[chunks.rows].add(sums, mode=_SAFE, indices_are_sorted=True)
 
@@ -120,6 +129,12 @@ class Sparse(Matrix):
         padded = _in_lanes(row_weights)
         sums = self._by_column(lambda c: c.values[:, :, None] * c.of_rows(padded)[:, None])
         return sums[:, : row_weights.shape[1]]
+
+    def shifted_sums(self, row_weights: Array, shift: Array) -> Array:
+        """`column_sums`, with each column's shift taken off its nonzero entries."""
+        return self._by_column(
+            lambda c: c.shifted(shift)[:, :, None] * c.of_rows(row_weights)[:, None]
+        )
 
     def column_squares(self, row_weights: Array, center: Array) -> Array:
         padded, count = _in_lanes(row_weights), row_weights.shape[1]
@@ -141,7 +156,7 @@ class Sparse(Matrix):
         def add(total: Array, chunks: Chunks) -> Array:
             x, c = chunks.values, chunks.of_columns(center)
             terms = chunks.of_columns(column_weights) * x * (x - 2 * c)
-            return total.at[chunks.rows].add(sum(terms[:, i] for i in range(CHUNK)), mode=_SAFE)
+            return total.at[chunks.rows].add(sum(jnp.unstack(terms, axis=1)), mode=_SAFE)
 
         of_zeros = jnp.full(self.shape[0], (column_weights * center**2).sum(), self.dtype)
         return jnp.maximum(self._fold(add, of_zeros), 0)
@@ -215,11 +230,6 @@ class Sparse(Matrix):
         values = self.chunks.values * self.chunks.of_columns(scale)
         return replace(self, chunks=self.chunks._replace(values=values))
 
-    def shifted(self, shift: Array) -> Sparse:
-        """With each column's shift taken off its nonzero entries."""
-        values = self.chunks.values - (self.chunks.values != 0) * self.chunks.of_columns(shift)
-        return replace(self, chunks=self.chunks._replace(values=values))
-
     def row_spans(self) -> tuple[Array, Array]:
         """Each row's first chunk, and its number of chunks."""
         starts = jnp.asarray(self.starts)
@@ -247,11 +257,11 @@ class Sparse(Matrix):
         return self._by_column(terms)[:, 0]
 
     def _by_column(self, terms: Callable[[Chunks], Array]) -> Array:
-        """Terms (C, CHUNK, K), summed over each column's entries."""
+        """Terms (C, entries a chunk, K), summed over each column's entries."""
         like = jax.eval_shape(terms, self.chunks)
         zeros = jnp.zeros((self.width, like.shape[2]), like.dtype)
         # Float32 terms that join a long sum one by one lose their digits.
-        in_stages = like.dtype == np.float32 and self.width <= 8 * CHUNK * _BLOCK_CHUNKS
+        in_stages = like.dtype == np.float32 and self.width <= 64 * _BLOCK_CHUNKS
 
         def add(total: Array, chunks: Chunks) -> Array:
             sums = (zeros if in_stages else total).at[chunks.columns].add(terms(chunks), mode=_SAFE)
@@ -274,7 +284,7 @@ class Sparse(Matrix):
         firsts, counts = self.row_spans()
         ends = jnp.cumsum(counts)
         shifts = firsts + counts - ends
-        size = min(_BLOCK_CHUNKS, self.cells // (_CELLS_PER_ENTRY * CHUNK) + 16)
+        size = min(_BLOCK_CHUNKS, self.cells // (_CELLS_PER_ENTRY * self.chunks.size) + 16)
 
         def add_block(index: Array, carry: T) -> T:
             places = index * size + jnp.arange(size, dtype=jnp.int32)
@@ -293,6 +303,24 @@ def _in_lanes(values: Array) -> Array:
     """With zeros up to a width that vectorises, which on CPU halves a scatter's time."""
     count = values.shape[1]
     return values if count <= 2 else jnp.pad(values, ((0, 0), (0, -count % _LANES)))
+
+
+def _chunk_size(row_sizes: np.ndarray) -> int:
+    """The usual one, so that matrices share compilations, unless another saves much time.
+
+    That is so for a large matrix whose rows are alike, as one-hot rows are.
+    """
+    if row_sizes.sum() < 2**17:
+        return _USUAL_CHUNK
+    rows = np.bincount(row_sizes)
+    lengths = np.flatnonzero(rows)
+
+    def work(size: int) -> int:
+        """Each chunk costs as much as two more entries."""
+        return (size + 2) * int(-(-lengths // size) @ rows[lengths])
+
+    best = min(range(1, 17), key=work)
+    return best if work(best) < 0.85 * work(_USUAL_CHUNK) else _USUAL_CHUNK
 
 
 def _padded_chunks(count: int) -> int:

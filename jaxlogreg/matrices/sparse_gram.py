@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -13,16 +14,16 @@ MOST_ROWS = 2**21
 
 _BLOCK_PAIRS = 2048
 _SAFE = "promise_in_bounds"
-# The factor by which centring may shrink a column's squares before too many digits are lost.
-_MOST_CANCELLED = 4
+# If centring leaves less than this share of a column's squares, it has lost too many digits.
+_LEAST_LEFT = 0.25
 
 
 def gram_of_pairs(matrix: Sparse, row_weights: Array, center: Array) -> Array:
-    """`Matrix.gram`. Zeros cannot be centred, so that is done to the sums."""
+    """`Matrix.gram`. A column with no zeros is centred cell by cell, and the others in the sums."""
     is_full = matrix.full_columns((row_weights != 0).any(1))
-    matrix, center = matrix.shifted(center * is_full), center * ~is_full
+    shift, center = center * is_full, center * ~is_full
     weights = _dithered(row_weights)
-    products, sums = _sum_pairs(matrix, weights)
+    products, sums = _sum_pairs(matrix, weights, shift)
     total = weights.sum(0, keepdims=True)
     border = sums - center[:, None] * total
     gram = products - center[:, None, None] * sums[None] - border[:, None] * center[None, :, None]
@@ -37,33 +38,41 @@ def gram_of_pairs(matrix: Sparse, row_weights: Array, center: Array) -> Array:
         column = matrix.times((jnp.arange(len(center)) == j)[:, None].astype(gram.dtype))
         weighted = weights * (column - center[j])
         own = weighted.sum(0, keepdims=True)
-        row = jnp.concatenate([matrix.column_sums(weighted) - center[:, None] * own, own])
+        row = jnp.concatenate([matrix.shifted_sums(weighted, shift) - center[:, None] * own, own])
         row = row.at[j].set((weighted * (column - center[j])).sum(0))
-        return gram.at[j].set(row).at[:, j].set(row), pending.at[j].set(False)
+        return gram.at[j].set(row).at[:, j].set(row), pending.at[j].set(-1)
 
     before, after = (jnp.abs(jnp.diagonal(part)) for part in (products, gram))
-    pending = (before > _MOST_CANCELLED * after[:, :-1]).any(0)
-    return lax.while_loop(lambda carry: carry[1].any(), redo, (gram, pending))[0].swapaxes(1, 2)
+    left = jnp.where(before > 0, after[:, :-1] / before, 1).min(0)
+    # The worst goes last, since where two such columns meet, the later one's entry stays.
+    pending = jnp.where(left < _LEAST_LEFT, left, -1)
+    gram, _ = lax.while_loop(lambda carry: carry[1].max() >= 0, redo, (gram, pending))
+    return gram.swapaxes(1, 2)
 
 
 def _dithered(row_weights: Array) -> Array:
-    """Each changed by as much as a sum of all of them rounds it.
+    """Each changed by about the rounding of their sum.
 
-    Else equal weights would all round the same way as they join a long sum, which can hide that
-    columns are collinear. They are so under any weights.
+    Equal weights would all round the same way as they join a long sum, and collinear columns would
+    then seem to differ. A change of the weights leaves such columns collinear.
     """
     n = len(row_weights)
     noise = jnp.arange(n, dtype=row_weights.dtype) * 5**0.5 % 1 - 0.5
     return row_weights * (1 + 4 * n * jnp.finfo(row_weights.dtype).eps * noise[:, None])
 
 
-def _sum_pairs(matrix: Sparse, row_weights: Array) -> tuple[Array, Array]:
-    """Σᵢ rᵢₖ·xᵢ·xᵢᵀ as (d, d, K) and Σᵢ rᵢₖ·xᵢ, from each row's chunks a and b with b ≤ a."""
+def _sum_pairs(matrix: Sparse, row_weights: Array, shift: Array) -> tuple[Array, Array]:
+    """Σᵢ rᵢₖ·xᵢ·xᵢᵀ as (d, d, K) and Σᵢ rᵢₖ·xᵢ, with the shift taken off nonzero entries."""
     (n, d), (firsts, counts) = matrix.shape, matrix.row_spans()
     ends = jnp.cumsum(counts.astype(jnp.int64) * (counts + 1) // 2)
     size = min(_BLOCK_PAIRS, 2 * n)
 
+    def entries(chunks: Array) -> tuple[Array, Array]:
+        taken = jax.tree.map(lambda part: jnp.take(part, chunks, 0, mode="clip"), matrix.chunks)
+        return taken.shifted(shift), taken.columns
+
     def add_block(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
+        """Of the pairs of one row's chunks, a and b with b ≤ a."""
         places = index * size + jnp.arange(size)
         rows = jnp.minimum(jnp.searchsorted(ends, places, side="right"), n - 1)
         pair = ends[rows] - 1 - places
@@ -71,13 +80,8 @@ def _sum_pairs(matrix: Sparse, row_weights: Array) -> tuple[Array, Array]:
         b = pair - a * (a + 1) // 2
         weights = row_weights[rows] * ((pair >= 0) * jnp.where(a == b, 0.5, 1))[:, None]
         # Else XLA would repeat the gathers for every product.
-        weights, left, down, right, across = lax.optimization_barrier(
-            [weights]
-            + [
-                jnp.take(part, firsts[rows] + chunk, 0, mode="clip")
-                for chunk in (a, b)
-                for part in matrix.chunks[:2]
-            ]
+        weights, (left, down), (right, across) = lax.optimization_barrier(
+            (weights, entries(firsts[rows] + a), entries(firsts[rows] + b))
         )
         terms = (left[:, :, None] * right[:, None])[..., None] * weights[:, None, None]
         cells = down[:, :, None] * jnp.uint32(d) + across[:, None]

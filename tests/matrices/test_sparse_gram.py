@@ -21,18 +21,19 @@ gram = jax.jit(jl.Sparse.gram)
 
 def assert_is_gram(found, X, weights, center):
     rows = np.c_[X - center, np.ones(len(X))]
-    expected = np.einsum("ni,nk,nj->ikj", rows, weights, rows, optimize=True)
+    expected = np.stack([rows.T * column @ rows for column in weights.T], axis=1)
     roots = np.sqrt(abs(weights).T @ rows**2)
     assert (abs(found - expected) <= 1e-11 * roots.T[:, :, None] * roots[None]).all()
 
 
 def awkward(rng):
-    """With empty and full rows, two timestamps, a column of nearly all ones and an empty one."""
+    """Rows that are empty or full, and columns that are timestamps, empty or nearly all ones."""
     X = rng.normal(size=(300, 400)) * (rng.random((300, 400)) < 0.01)
     X[1], X[:, :2], X[:, 2], X[:, 3] = 1.5, 1.7e9 + rng.random((300, 2)), 1, 0
+    X[:, 4] = rng.random(300) < 0.9
     X[0], X[2, 2] = 0, 0
     weights = rng.random((300, 2)) ** 8 * [1, -1]
-    weights[0], weights[2] = 0, 1e-9 * weights[2]
+    weights[0], weights[2] = 0, [1e-16, -1e-16]
     return X, weights, np.average(X, 0, weights[:, 0])
 
 
@@ -46,6 +47,19 @@ def test_it_keeps_the_digits_of_centred_columns(seed, is_sample):
             matrix, X, weights = matrix.take(rows), X[rows], weights[rows]
         assert matrix.gram_share < 1
         assert_is_gram(np.asarray(gram(matrix, weights, center)), X, weights, center)
+
+
+@pytest.mark.parametrize("entries", [1, 11])
+def test_rows_that_are_alike_get_chunks_of_their_length(x64, entries):
+    rng, n = np.random.default_rng(0), 140_000 // entries
+    columns = rng.integers(200 // entries, size=(n, entries)) * entries + np.arange(entries)
+    starts = np.arange(n + 1) * entries
+    X = sparse.csr_array((rng.normal(size=columns.size), columns.ravel(), starts), (n, 200))
+    X = sparse.vstack([X, np.ones((1, 200)), np.zeros((1, 200))])
+    matrix, weights, w = jl.sparse(X), rng.random((n + 2, 1)), rng.normal(size=(200, 1))
+    assert (matrix.chunks.size, matrix.gram_share < 1) == (entries, True)
+    assert_allclose(jax.jit(jl.Sparse.times)(matrix, w), X @ w, atol=1e-12)
+    assert_is_gram(np.asarray(gram(matrix, weights, w[:, 0])), X.toarray(), weights, w[:, 0])
 
 
 def test_blocks_of_rows_add_up(x64, monkeypatch):
