@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,50 +10,24 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlogreg.matrices.blocks import block_at, equal_blocks, sum_turns
+from jaxlogreg.matrices.chunks import BLOCK_CHUNKS, SAFE, USUAL_CHUNK, Chunks, pack
 from jaxlogreg.matrices.dense import Dense
-from jaxlogreg.matrices.host import aligned_empty, padded_length
 from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.matrices.sparse_gram import MOST_ROWS, gram_of_pairs
 from jaxlogreg.model.loops import on_cpu
 
-_USUAL_CHUNK = 8
-_BLOCK_CHUNKS = 2048
 # On CPU a stored entry costs about as much as this many cells of a dense matrix.
 _CELLS_PER_ENTRY = 5
 # And a product of two entries as much as this many multiply-adds of a dense Gram matrix.
 _WORK_PER_PAIR = 60
 _LANES = 4
-_SAFE = "promise_in_bounds"
 _STATIC = {"static": True}
-
-
-class Chunks(NamedTuple):
-    values: Any
-    """(C, entries a chunk), with 0 for padding."""
-    columns: Any
-    rows: Any
-    """(C,), in order."""
-
-    @property
-    def size(self) -> int:
-        return self.values.shape[1]
-
-    def shifted(self, shift: Array) -> Array:
-        return self.values - (self.values != 0) * self.of_columns(shift)
-
-    def of_rows(self, per_row: Array) -> Array:
-        return jnp.asarray(per_row).at[self.rows].get(mode=_SAFE)
-
-    def of_columns(self, per_column: Array) -> Array:
-        return jnp.asarray(per_column).at[self.columns].get(mode=_SAFE)
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Sparse(Matrix):
     """Rows cut into chunks of equal length. X·w gathers, and r·X scatters from the same arrays.
-
-    A row takes as many chunks as it needs, so a long one pads no other.
 
     A second layout by columns would make r·X a gather too, but takes as long to build as ten
     passes save, and twice the memory.
@@ -71,21 +45,7 @@ class Sparse(Matrix):
     @classmethod
     def of(cls, csr: Any, dtype: Any, length: int) -> Sparse:
         """From a SciPy matrix with no duplicates, with empty rows added up to `length`."""
-        sizes = np.diff(csr.indptr)
-        chunk = _chunk_size(sizes)
-        counts = -(-sizes // chunk)
-        starts = np.full(length + 1, counts.sum(), np.int32)
-        starts[: len(sizes)] = counts.cumsum() - counts
-        used, total = int(starts[-1]), _padded_chunks(int(starts[-1]))
-        runs = np.stack([sizes, chunk * counts - sizes], axis=1).ravel()
-        filled = np.tile([True, False], len(sizes)).repeat(runs)
-        values, columns = (aligned_empty((total, chunk), kind) for kind in (dtype, np.uint32))
-        for padded, entries in (values, csr.data), (columns.view(np.int32), csr.indices):
-            padded[:] = 0
-            padded[:used].reshape(-1)[filled] = entries[: csr.nnz]
-        rows = aligned_empty((total,), np.uint32)
-        rows[:used], rows[used:] = np.arange(len(sizes), dtype=np.uint32).repeat(counts), length - 1
-        return cls(Chunks(values, columns, rows), starts, csr.shape[1])
+        return cls(*pack(csr, dtype, length), csr.shape[1])
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -105,7 +65,7 @@ class Sparse(Matrix):
         if self.dtype != np.float64 or self.width >= 2**16 or not on_cpu():
             return 1
         entries = self.chunks.values.size / (len(self.starts) - 1)
-        pairs = entries * (entries + max(self.chunks.size, _USUAL_CHUNK)) / 2
+        pairs = entries * (entries + max(self.chunks.size, USUAL_CHUNK)) / 2
         share = _WORK_PER_PAIR * pairs / self.width**2
         return share if share < 0.25 else 1  # They take a second more to compile.
 
@@ -115,10 +75,10 @@ class Sparse(Matrix):
         def add(total: Array, chunks: Chunks) -> Array:
             # Unrolled: on CPU a sum over so short an axis is several times slower.
             sums = sum(
-                chunks.values[:, i, None] * weights.at[chunks.columns[:, i]].get(mode=_SAFE)
+                chunks.values[:, i, None] * weights.at[chunks.columns[:, i]].get(mode=SAFE)
                 for i in range(chunks.size)
             )
-            return total.at[chunks.rows].add(sums, mode=_SAFE, indices_are_sorted=True)
+            return total.at[chunks.rows].add(sums, mode=SAFE, indices_are_sorted=True)
 
         zeros = jnp.zeros((self.shape[0], weights.shape[1]), self.dtype)
         if self.chosen is None and weights.shape[1] == 1:  # All at once, on every core.
@@ -156,7 +116,7 @@ class Sparse(Matrix):
         def add(total: Array, chunks: Chunks) -> Array:
             x, c = chunks.values, chunks.of_columns(center)
             terms = chunks.of_columns(column_weights) * x * (x - 2 * c)
-            return total.at[chunks.rows].add(sum(jnp.unstack(terms, axis=1)), mode=_SAFE)
+            return total.at[chunks.rows].add(sum(jnp.unstack(terms, axis=1)), mode=SAFE)
 
         of_zeros = jnp.full(self.shape[0], (column_weights * center**2).sum(), self.dtype)
         return jnp.maximum(self._fold(add, of_zeros), 0)
@@ -215,7 +175,7 @@ class Sparse(Matrix):
         count, (values, old, rows) = len(columns), self.chunks
         places = jnp.arange(self.width, dtype=jnp.uint32) % count + count
         places = places.at[columns].set(jnp.arange(count, dtype=jnp.uint32))
-        new = places.at[old].get(mode=_SAFE)
+        new = places.at[old].get(mode=SAFE)
         chunks = Chunks(values * (new < count), jnp.where(new < count, new, new - count), rows)
         return replace(self, chunks=chunks, width=count)
 
@@ -239,7 +199,7 @@ class Sparse(Matrix):
 
     def dense(self) -> Dense:
         def add(total: Array, chunks: Chunks) -> Array:
-            return total.at[chunks.rows[:, None], chunks.columns].add(chunks.values, mode=_SAFE)
+            return total.at[chunks.rows[:, None], chunks.columns].add(chunks.values, mode=SAFE)
 
         return Dense(self._fold(add, jnp.zeros(self.shape, self.dtype)))
 
@@ -261,15 +221,15 @@ class Sparse(Matrix):
         like = jax.eval_shape(terms, self.chunks)
         zeros = jnp.zeros((self.width, like.shape[2]), like.dtype)
         # Float32 terms that join a long sum one by one lose their digits.
-        in_stages = like.dtype == np.float32 and self.width <= 64 * _BLOCK_CHUNKS
+        in_stages = like.dtype == np.float32 and self.width <= 64 * BLOCK_CHUNKS
 
         def add(total: Array, chunks: Chunks) -> Array:
-            sums = (zeros if in_stages else total).at[chunks.columns].add(terms(chunks), mode=_SAFE)
+            sums = (zeros if in_stages else total).at[chunks.columns].add(terms(chunks), mode=SAFE)
             return total + lax.optimization_barrier(sums) if in_stages else sums
 
-        return self._fold(add, zeros, _BLOCK_CHUNKS // (4 if like.shape[2] > _LANES else 1))
+        return self._fold(add, zeros, BLOCK_CHUNKS // (4 if like.shape[2] > _LANES else 1))
 
-    def _fold[T](self, add: Callable[[T, Chunks], T], first: T, size: int = _BLOCK_CHUNKS) -> T:
+    def _fold[T](self, add: Callable[[T, Chunks], T], first: T, size: int = BLOCK_CHUNKS) -> T:
         """Over blocks of chunks, whose temporaries stay in the cache."""
         total = len(self.chunks.rows)
         if self.chosen is not None:
@@ -284,7 +244,7 @@ class Sparse(Matrix):
         firsts, counts = self.row_spans()
         ends = jnp.cumsum(counts)
         shifts = firsts + counts - ends
-        size = min(_BLOCK_CHUNKS, self.cells // (_CELLS_PER_ENTRY * self.chunks.size) + 16)
+        size = min(BLOCK_CHUNKS, self.cells // (_CELLS_PER_ENTRY * self.chunks.size) + 16)
 
         def add_block(index: Array, carry: T) -> T:
             places = index * size + jnp.arange(size, dtype=jnp.int32)
@@ -303,29 +263,3 @@ def _in_lanes(values: Array) -> Array:
     """With zeros up to a width that vectorises, which on CPU halves a scatter's time."""
     count = values.shape[1]
     return values if count <= 2 else jnp.pad(values, ((0, 0), (0, -count % _LANES)))
-
-
-def _chunk_size(row_sizes: np.ndarray) -> int:
-    """The usual one, so that matrices share compilations, unless another saves much time.
-
-    That is so for a large matrix whose rows are alike, as one-hot rows are.
-    """
-    if row_sizes.sum() < 2**17:
-        return _USUAL_CHUNK
-    rows = np.bincount(row_sizes)
-    lengths = np.flatnonzero(rows)
-
-    def work(size: int) -> int:
-        """Each chunk costs as much as two more entries."""
-        return (size + 2) * int(-(-lengths // size) @ rows[lengths])
-
-    best = min(range(1, 17), key=work)
-    return best if work(best) < 0.85 * work(_USUAL_CHUNK) else _USUAL_CHUNK
-
-
-def _padded_chunks(count: int) -> int:
-    """So that similar matrices share a compilation."""
-    if count <= 256:
-        return 32 if count <= 32 else 256
-    padded = padded_length(count)
-    return padded if padded <= 4 * _BLOCK_CHUNKS else -(-padded // _BLOCK_CHUNKS) * _BLOCK_CHUNKS

@@ -6,6 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxlogreg.matrices.chunks import SAFE
+
 if TYPE_CHECKING:
     from jaxlogreg.matrices.sparse import Sparse
 
@@ -13,7 +15,6 @@ MOST_ROWS = 2**21
 """Sums of so many keep 13 digits."""
 
 _BLOCK_PAIRS = 2048
-_SAFE = "promise_in_bounds"
 # If centring leaves less than this share of a column's squares, it has lost too many digits.
 _LEAST_LEFT = 0.25
 
@@ -86,7 +87,7 @@ def _sum_pairs(matrix: Sparse, row_weights: Array, shift: Array) -> tuple[Array,
         terms = (left[:, :, None] * right[:, None])[..., None] * weights[:, None, None]
         cells = down[:, :, None] * jnp.uint32(d) + across[:, None]
         singles = left[:, :, None] * (2 * (a == b)[:, None] * weights)[:, None]
-        return carry[0].at[cells].add(terms, mode=_SAFE), carry[1].at[down].add(singles, mode=_SAFE)
+        return carry[0].at[cells].add(terms, mode=SAFE), carry[1].at[down].add(singles, mode=SAFE)
 
     zeros = jnp.zeros((d * d, row_weights.shape[1]), matrix.dtype)
     half, sums = lax.fori_loop(0, -(-ends[-1] // size), add_block, (zeros, zeros[:d]))
