@@ -200,7 +200,11 @@ def test_a_stale_row_space_model_is_renewed_for_the_price_of_its_factorisation()
     rng = np.random.default_rng(0)
     X = rng.standard_t(2.5, (360, 900))
     y = (X @ rng.standard_normal((900, 5))).argmax(1)
-    assert_solves(X, y, "softmax", l2=1 / 360, most_passes=195)  # At the whole price, 226.
+    result, reference = jl.fit(X, y, l2=1 / 360), Reference(X, y, "softmax", 1 / 360)
+    assert result.converged
+    # The reference's own optimum would take minutes.
+    assert abs(reference.gradient(reference.pack(result.params))).max() < 1e-6
+    assert result.passes <= 195  # At the whole price, 226.
 
 
 def test_a_wide_fit_that_plain_steps_cannot_finish_starts_again_with_a_model():

@@ -110,11 +110,10 @@ def test_each_kind_of_working_set(shape, family, l1, dtype):
     result = jl.fit(X.astype(dtype), y, l1=l1, family=family)
     assert result.converged
     assert result.steps < 60
-    reference = Reference(X, y, family)
-    if dtype is np.float64:
-        assert violation(reference, l1, result.params) < 1e-3
-    else:  # Its `tol` bounds the gap, and leaves slopes as large as a faint penalty.
-        assert lasso_gap(reference, l1, result.params) < TOL[dtype]
+    # In float32, `tol` bounds the gap but leaves slopes as large as a faint penalty.
+    best = jl.fit(X, y, l1=l1, family=family)
+    assert violation(Reference(X, y, family), l1, best.params) < 1e-3
+    assert jl.objective(result.params, X, y, l1=l1) <= best.objective * (1 + TOL[dtype])
 
 
 @pytest.mark.parametrize("shape", [(30, 12), pytest.param((40, 600), marks=pytest.mark.slow)])
