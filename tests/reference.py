@@ -1,7 +1,10 @@
 """Independent answers in plain NumPy float64, and data to ask them about."""
 
+from copy import copy
+
 import numpy as np
 import optax
+from scipy.linalg import block_diag
 from scipy.optimize import Bounds, minimize
 from scipy.special import expit, logsumexp, softmax
 
@@ -87,7 +90,17 @@ class Reference:
         return hessian.reshape(size * width, -1)
 
     def optimum(self):
-        theta = np.zeros(self.shape)
+        theta, ridge = np.zeros(self.shape), self.l2[:-1]
+        if len(ridge) > len(self.X) and ridge.min() == ridge.max() > 0:
+            # One ridge keeps the weights in the span of the rows, where Newton is far quicker.
+            basis = block_diag(np.linalg.svd(self.X[:, :-1], full_matrices=False).Vh.T, 1)
+            narrow, size = copy(self), basis.shape[1]
+            narrow.X, narrow.l2, narrow.shape = (
+                self.X @ basis,
+                self.l2[-size:],
+                (size, self.shape[1]),
+            )
+            return basis @ narrow.optimum()
         for _ in range(200):
             hessian, gradient = self.hessian(theta), self.gradient(theta).ravel()
             scale = 1 / np.sqrt(np.maximum(np.diag(hessian), 1e-100))
