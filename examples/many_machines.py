@@ -39,8 +39,10 @@ def work(address, count, process):
     )
     X, y = own_rows(process, count)
     result = jl.fit(jl.shard(X, y), l2=0.001, standardize=True)
-    print(f"Process {process}, with {len(X):,} rows of {np.unique(y)}: {result.status}")
-    print(f"  {result.params.classes} {result.params.weights.round(8).tolist()}", flush=True)
+    heading = f"Process {process}, with {len(X):,} rows of {np.unique(y)}: {result.status}"
+    model = f"{result.params.classes} {result.params.weights.round(8).tolist()}"
+    # One write, so that the processes' lines cannot run into each other.
+    print(f"{heading}\n  {model}\n", end="", flush=True)
 
 
 def start_two():
