@@ -95,11 +95,8 @@ class Reference:
             # One ridge keeps the weights in the span of the rows, where Newton is far quicker.
             basis = block_diag(np.linalg.svd(self.X[:, :-1], full_matrices=False).Vh.T, 1)
             narrow, size = copy(self), basis.shape[1]
-            narrow.X, narrow.l2, narrow.shape = (
-                self.X @ basis,
-                self.l2[-size:],
-                (size, self.shape[1]),
-            )
+            narrow.X, narrow.l2 = self.X @ basis, self.l2[-size:]
+            narrow.shape = size, self.shape[1]
             return basis @ narrow.optimum()
         for _ in range(200):
             hessian, gradient = self.hessian(theta), self.gradient(theta).ravel()

@@ -138,8 +138,8 @@ def test_an_unpenalised_fit_tells_collinear_columns_from_separating_ones(dtype, 
 
 
 def test_an_almost_separable_softmax_is_proved_by_steps_and_not_by_a_long_search(monkeypatch):
-    drawn = sweep.Recipe(20_000, 12, 15, 0, "almost separable", 0.5, 0, "float32", "", (0, 99), "")
-    X, y = sweep.task(drawn._replace(penalty="none"))[:2]
+    traits = "almost separable", 0.5, 0, "float32", "array", (0, 99), "none"
+    X, y = sweep.task(sweep.Recipe(20_000, 12, 15, 0, *traits))[:2]
     search, were_brief = examination._seek_separation, []
 
     def watched(problem, coefficients, is_brief, finding):
@@ -200,11 +200,7 @@ def test_a_stale_row_space_model_is_renewed_for_the_price_of_its_factorisation()
     rng = np.random.default_rng(0)
     X = rng.standard_t(2.5, (360, 900))
     y = (X @ rng.standard_normal((900, 5))).argmax(1)
-    result, reference = jl.fit(X, y, l2=1 / 360), Reference(X, y, "softmax", 1 / 360)
-    assert result.converged
-    # The reference's own optimum would take minutes.
-    assert abs(reference.gradient(reference.pack(result.params))).max() < 1e-6
-    assert result.passes <= 195  # At the whole price, 226.
+    assert_solves(X, y, "softmax", l2=1 / 360, most_passes=195)  # At the whole price, 226.
 
 
 def test_a_wide_fit_that_plain_steps_cannot_finish_starts_again_with_a_model():
