@@ -1,10 +1,11 @@
 """Sparse rows cut into chunks of equal length. A long row takes more, and so pads no other."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from jaxlogreg.matrices.host import aligned_empty, padded_length
 
@@ -24,6 +25,9 @@ class Chunks(NamedTuple):
     def size(self) -> int:
         return self.values.shape[1]
 
+    def take(self, places: Array) -> Chunks:
+        return Chunks(*(jnp.take(part, places, 0, mode="clip") for part in self))
+
     def shifted(self, shift: Array) -> Array:
         return self.values - (self.values != 0) * self.of_columns(shift)
 
@@ -32,6 +36,24 @@ class Chunks(NamedTuple):
 
     def of_columns(self, per_column: Array) -> Array:
         return jnp.asarray(per_column).at[self.columns].get(mode=SAFE)
+
+
+def fold_items[T](
+    add: Callable[[T, Array, Array, Array], T], first: T, counts: Array, size: int
+) -> T:
+    """Over rows with so many items each, in blocks of `size` items.
+
+    `add` gets each item's row, its number within the row, and False if it only pads the block.
+    """
+    ends = jnp.cumsum(counts)
+
+    def add_block(index: Array, carry: T) -> T:
+        places = index * size + jnp.arange(size, dtype=ends.dtype)
+        rows = jnp.minimum(jnp.searchsorted(ends, places, side="right"), len(ends) - 1)
+        items = rows, places - (ends - counts)[rows], places < ends[-1]
+        return add(carry, *lax.optimization_barrier(items))
+
+    return lax.fori_loop(0 * ends[-1], -(-ends[-1] // size), add_block, first)
 
 
 def pack(csr: Any, dtype: Any, length: int) -> tuple[Chunks, np.ndarray]:

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from jaxlogreg.matrices.blocks import block_at, equal_blocks, sum_turns
-from jaxlogreg.matrices.chunks import BLOCK_CHUNKS, SAFE, USUAL_CHUNK, Chunks, pack
+from jaxlogreg.matrices.chunks import BLOCK_CHUNKS, SAFE, Chunks, fold_items, pack
 from jaxlogreg.matrices.dense import Dense
 from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.matrices.sparse_gram import MOST_ROWS, gram_of_pairs
@@ -65,9 +65,14 @@ class Sparse(Matrix):
         if self.dtype != np.float64 or self.width >= 2**16 or not on_cpu():
             return 1
         entries = self.chunks.values.size / (len(self.starts) - 1)
-        pairs = entries * (entries + max(self.chunks.size, USUAL_CHUNK)) / 2
-        share = _WORK_PER_PAIR * pairs / self.width**2
+        # Finding and reading a row costs as much as a few more entries.
+        share = _WORK_PER_PAIR * entries * (entries + 4) / 2 / self.width**2
         return share if share < 0.25 else 1  # They take a second more to compile.
+
+    @property
+    def sums_pairs(self) -> bool:
+        """Whether `gram` works on the entries, and not on dense blocks."""
+        return self.gram_share < 1
 
     def times(self, weights: Array) -> Array:
         weights, count = _in_lanes(jnp.asarray(weights)), weights.shape[1]
@@ -83,7 +88,7 @@ class Sparse(Matrix):
         zeros = jnp.zeros((self.shape[0], weights.shape[1]), self.dtype)
         if self.chosen is None and weights.shape[1] == 1:  # All at once, on every core.
             return add(zeros, self.chunks)
-        return self._fold(add, zeros)[:, :count]
+        return self.fold(add, zeros)[:, :count]
 
     def column_sums(self, row_weights: Array) -> Array:
         padded = _in_lanes(row_weights)
@@ -119,10 +124,10 @@ class Sparse(Matrix):
             return total.at[chunks.rows].add(sum(jnp.unstack(terms, axis=1)), mode=SAFE)
 
         of_zeros = jnp.full(self.shape[0], (column_weights * center**2).sum(), self.dtype)
-        return jnp.maximum(self._fold(add, of_zeros), 0)
+        return jnp.maximum(self.fold(add, of_zeros), 0)
 
     def gram(self, row_weights: Array, center: Array) -> Array:
-        (n, d), by_pairs = self.shape, self.gram_share < 1
+        (n, d), by_pairs = self.shape, self.sums_pairs
         size = equal_blocks(n, MOST_ROWS) if by_pairs else min(n, max(1024, 2**20 // d))
 
         def of_block(index: Array) -> Array:
@@ -167,7 +172,7 @@ class Sparse(Matrix):
 
     def take(self, rows: Array) -> Matrix:
         view = self._view(rows)
-        is_crowded = 3 * view.cells >= len(rows) * self.width and self.gram_share == 1
+        is_crowded = 3 * view.cells >= len(rows) * self.width and not self.sums_pairs
         return view.dense() if is_crowded else view
 
     def take_columns(self, columns: Array) -> Sparse:
@@ -183,7 +188,7 @@ class Sparse(Matrix):
         """In the form whose Gram matrix is quicker."""
         part = self if rows is None else self._view(rows)
         part = part if len(columns) == self.width else part.take_columns(columns)
-        return part if part.gram_share < 1 else part.dense()
+        return part if part.sums_pairs else part.dense()
 
     def scaled(self, scale: Array) -> Sparse:
         """With each column multiplied by its scale."""
@@ -201,7 +206,7 @@ class Sparse(Matrix):
         def add(total: Array, chunks: Chunks) -> Array:
             return total.at[chunks.rows[:, None], chunks.columns].add(chunks.values, mode=SAFE)
 
-        return Dense(self._fold(add, jnp.zeros(self.shape, self.dtype)))
+        return Dense(self.fold(add, jnp.zeros(self.shape, self.dtype)))
 
     def _view(self, rows: Array) -> Sparse:
         rows = jnp.minimum(rows, self.shape[0] - 1).astype(jnp.int32)
@@ -227,9 +232,9 @@ class Sparse(Matrix):
             sums = (zeros if in_stages else total).at[chunks.columns].add(terms(chunks), mode=SAFE)
             return total + lax.optimization_barrier(sums) if in_stages else sums
 
-        return self._fold(add, zeros, BLOCK_CHUNKS // (4 if like.shape[2] > _LANES else 1))
+        return self.fold(add, zeros, BLOCK_CHUNKS // (4 if like.shape[2] > _LANES else 1))
 
-    def _fold[T](self, add: Callable[[T, Chunks], T], first: T, size: int = BLOCK_CHUNKS) -> T:
+    def fold[T](self, add: Callable[[T, Chunks], T], first: T, size: int = BLOCK_CHUNKS) -> T:
         """Over blocks of chunks, whose temporaries stay in the cache."""
         total = len(self.chunks.rows)
         if self.chosen is not None:
@@ -242,21 +247,14 @@ class Sparse(Matrix):
     def _fold_chosen[T](self, add: Callable[[T, Chunks], T], first: T) -> T:
         """In time proportional to the chosen rows' own entries, whatever their lengths."""
         firsts, counts = self.row_spans()
-        ends = jnp.cumsum(counts)
-        shifts = firsts + counts - ends
         size = min(BLOCK_CHUNKS, self.cells // (_CELLS_PER_ENTRY * self.chunks.size) + 16)
 
-        def add_block(index: Array, carry: T) -> T:
-            places = index * size + jnp.arange(size, dtype=jnp.int32)
-            rows = jnp.minimum(jnp.searchsorted(ends, places, side="right"), len(ends) - 1)
-            values, columns = (
-                jnp.take(a, places + shifts[rows], 0, mode="clip") for a in self.chunks[:2]
-            )
-            return add(
-                carry, Chunks(jnp.where(places[:, None] < ends[-1], values, 0), columns, rows)
-            )
+        def add_block(carry: T, rows: Array, numbers: Array, is_real: Array) -> T:
+            values, columns, _ = self.chunks.take(firsts[rows] + numbers)
+            block = Chunks(jnp.where(is_real[:, None], values, 0), columns, rows)
+            return add(carry, lax.optimization_barrier(block))
 
-        return lax.fori_loop(jnp.int32(0), -(-ends[-1] // size), add_block, first)
+        return fold_items(add_block, first, counts, size)
 
 
 def _in_lanes(values: Array) -> Array:

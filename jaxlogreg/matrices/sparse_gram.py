@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
-from jaxlogreg.matrices.chunks import SAFE
+from jaxlogreg.matrices.chunks import SAFE, Chunks, fold_items
 
 if TYPE_CHECKING:
     from jaxlogreg.matrices.sparse import Sparse
@@ -64,32 +64,39 @@ def _dithered(row_weights: Array) -> Array:
 
 def _sum_pairs(matrix: Sparse, row_weights: Array, shift: Array) -> tuple[Array, Array]:
     """Σᵢ rᵢₖ·xᵢ·xᵢᵀ as (d, d, K) and Σᵢ rᵢₖ·xᵢ, with the shift taken off nonzero entries."""
-    (n, d), (firsts, counts) = matrix.shape, matrix.row_spans()
-    ends = jnp.cumsum(counts.astype(jnp.int64) * (counts + 1) // 2)
-    size = min(_BLOCK_PAIRS, 2 * n)
+    (n, d), (firsts, counts), size = matrix.shape, matrix.row_spans(), matrix.chunks.size
 
-    def entries(chunks: Array) -> tuple[Array, Array]:
-        taken = jax.tree.map(lambda part: jnp.take(part, chunks, 0, mode="clip"), matrix.chunks)
-        return taken.shifted(shift), taken.columns
+    def entries(chunks: Chunks) -> tuple[Array, Array]:
+        # Without the barrier, XLA would repeat the gathers for every product.
+        return lax.optimization_barrier((chunks.shifted(shift).T, chunks.columns.T))
 
-    def add_block(index: Array, carry: tuple[Array, Array]) -> tuple[Array, Array]:
-        """Of the pairs of one row's chunks, a and b with b ≤ a."""
-        places = index * size + jnp.arange(size)
-        rows = jnp.minimum(jnp.searchsorted(ends, places, side="right"), n - 1)
-        pair = ends[rows] - 1 - places
-        a = ((jnp.sqrt(8.0 * jnp.maximum(pair, 0) + 1) - 1) / 2).astype(pair.dtype)
-        b = pair - a * (a + 1) // 2
-        weights = row_weights[rows] * ((pair >= 0) * jnp.where(a == b, 0.5, 1))[:, None]
-        # Else XLA would repeat the gathers for every product.
-        weights, (left, down), (right, across) = lax.optimization_barrier(
-            (weights, entries(firsts[rows] + a), entries(firsts[rows] + b))
+    def add_within(sums: tuple[Array, Array], chunks: Chunks) -> tuple[Array, Array]:
+        (values, columns), (i, j) = entries(chunks), np.triu_indices(size)
+        weighted = lax.optimization_barrier(values[:, :, None] * chunks.of_rows(row_weights)[None])
+        terms = weighted[i] * (np.where(i == j, 0.5, 1)[:, None] * values[j])[:, :, None]
+        half = sums[0].at[columns[i] * jnp.uint32(d) + columns[j]].add(terms, mode=SAFE)
+        return half, sums[1].at[columns].add(weighted, mode=SAFE)
+
+    def add_between(half: Array, rows: Array, pair: Array, is_real: Array) -> Array:
+        """Of the pairs of one row's chunks, a and b with b < a."""
+        a = ((jnp.sqrt(8.0 * pair + 1) + 1) / 2).astype(pair.dtype)
+        places = lax.optimization_barrier(firsts[rows][None] + jnp.stack([a, pair - _pairs_of(a)]))
+        (left, down), (right, across) = (entries(matrix.chunks.take(part)) for part in places)
+        weights = row_weights[rows] * is_real[:, None]
+        terms = (
+            lax.optimization_barrier(left[:, :, None] * weights[None])[:, None]
+            * right[None, :, :, None]
         )
-        terms = (left[:, :, None] * right[:, None])[..., None] * weights[:, None, None]
-        cells = down[:, :, None] * jnp.uint32(d) + across[:, None]
-        singles = left[:, :, None] * (2 * (a == b)[:, None] * weights)[:, None]
-        return carry[0].at[cells].add(terms, mode=SAFE), carry[1].at[down].add(singles, mode=SAFE)
+        return half.at[down[:, None] * jnp.uint32(d) + across[None]].add(terms, mode=SAFE)
 
     zeros = jnp.zeros((d * d, row_weights.shape[1]), matrix.dtype)
-    half, sums = lax.fori_loop(0, -(-ends[-1] // size), add_block, (zeros, zeros[:d]))
+    half, sums = matrix.fold(add_within, (zeros, zeros[:d]))
+    half = fold_items(
+        add_between, half, _pairs_of(counts.astype(jnp.int64)), min(_BLOCK_PAIRS, 2 * n)
+    )
     half = half.reshape(d, d, -1)
     return half + half.swapaxes(0, 1), sums
+
+
+def _pairs_of(count: Array) -> Array:
+    return count * (count - 1) // 2
