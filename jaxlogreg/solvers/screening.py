@@ -14,6 +14,7 @@ from jaxlogreg.model.params import Params, from_coefficients, to_coefficients
 from jaxlogreg.solvers.continuation import Strengths, follow, set_out
 from jaxlogreg.solvers.driver import Driver, Outcome
 from jaxlogreg.solvers.problem import Problem
+from jaxlogreg.solvers.working_sets import pays_to_cut
 
 _FEWEST_COLUMNS = 256
 
@@ -28,7 +29,10 @@ class Screen(NamedTuple):
 
     @staticmethod
     def suits(problem: Problem) -> bool:
-        return problem.l1 is not None and problem.matrix.shape[1] >= 8 * _FEWEST_COLUMNS
+        matrix = problem.matrix
+        # On sparse X, small sets would each be compiled and soon outgrown, for little gain.
+        fewest = _FEWEST_COLUMNS if matrix.is_dense else 8 * _FEWEST_COLUMNS
+        return problem.l1 is not None and matrix.shape[1] >= 8 * fewest and pays_to_cut(matrix)
 
     @classmethod
     def at(cls, problem: Problem, params: Params) -> Screen:
@@ -67,9 +71,9 @@ class Screen(NamedTuple):
 
 def _first_size(matrix: Matrix) -> int:
     """Each size is compiled, and with fewer columns a large sparse X gets no quicker to read."""
-    most = min(matrix.shape[1] // 8, matrix.cells // 100)
-    if matrix.is_dense or most < 8 * _FEWEST_COLUMNS:
+    if matrix.is_dense:
         return _FEWEST_COLUMNS
+    most = min(matrix.shape[1] // 8, max(matrix.cells // 100, 8 * _FEWEST_COLUMNS))
     return 1 << (most.bit_length() - 1)
 
 

@@ -7,6 +7,7 @@ that will do. The lower rungs keep a Gram matrix. The upper ones multiply by X.
 import jax.numpy as jnp
 from jax import Array
 
+from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.gram_rung import GramRung
 from jaxlogreg.solvers.problem import Problem
@@ -46,11 +47,14 @@ def ladder(problem: Problem) -> list[Rung]:
         grams.append(rung)
     rungs: list[Rung] = [*grams]
     largest = rungs[-1].size if rungs else _SMALLEST
-    # Fewer columns shorten the vectors, but only a dense X in memory gets quicker to read.
-    is_quicker = not problem.matrix.on_host and (is_dense or 100 * d > problem.matrix.cells)
-    if d // 8 >= 2 * largest and is_quicker:
+    if d // 8 >= 2 * largest and pays_to_cut(problem.matrix):
         rungs.append(ProductRung(d // 8))
     return rungs if rungs and rungs[-1].size == d else [*rungs, ProductRung(d)]
+
+
+def pays_to_cut(matrix: Matrix) -> bool:
+    """Fewer columns shorten the vectors, but only a dense X in memory gets quicker to read."""
+    return not matrix.on_host and (matrix.is_dense or 100 * matrix.shape[1] > matrix.cells)
 
 
 def smallest_rung(problem: Problem, held: Array, entering: Array) -> Array:
