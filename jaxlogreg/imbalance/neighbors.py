@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxlogreg.fitting.checks import namespace
 from jaxlogreg.fitting.precision import precision
 from jaxlogreg.matrices.host import padded_length, upload
 from jaxlogreg.matrices.products import exact_einsum
@@ -16,42 +17,53 @@ from jaxlogreg.solvers.control import is_traced, on_host
 # With more columns a tree visits most rows anyway, and matrix products are faster.
 _MOST_TREE_COLUMNS = 12
 _BLOCK_DISTANCES = 2**21
+_GROUP = 64
 
 
-def nearest_neighbors(points: Any, count: int) -> Any:
-    """For each row, the `count` other rows that are nearest to it, (n, count)."""
+def nearest_neighbors(points: Any, asked: Any, count: int) -> Any:
+    """For each row that is asked for, the `count` other rows that are nearest to it."""
+    xp = namespace(points, asked)
+    if len(asked) > len(points):
+        return xp.asarray(nearest_neighbors(points, np.arange(len(points)), count))[asked]
+    found = _nearest(points, asked, count + 1)
+    # Among equal rows, a row need not come first in its own list, nor be in it.
+    is_past_self = (found == asked[:, None]).cumsum(1)[:, :-1] > 0
+    return xp.where(is_past_self, found[:, 1:], found[:, :-1])
+
+
+def _nearest(points: Any, asked: Any, count: int) -> Any:
     n = len(points)
-    if is_traced(points):
-        return _by_products(points, n, count)
+    if is_traced(points, asked):
+        return _by_products(points, n, asked, count)
     if points.shape[1] <= _MOST_TREE_COLUMNS:
-        return _by_tree(points, count)
+        from scipy.spatial import KDTree  # Slow to import.
+
+        return KDTree(points).query(points[asked], count, workers=-1)[1]
     with precision(np.float64):  # Squares of close rows cancel.
         padded = upload(points.__getitem__, points.shape, np.float64, padded_length(n))
-        return on_host(_by_products(padded, n, count))[:n]
+        places = np.resize(asked, padded_length(len(asked)))
+        return on_host(_by_products(padded, n, places, count))[: len(asked)]
 
 
-def _by_tree(points: np.ndarray, count: int) -> np.ndarray:
-    from scipy.spatial import KDTree  # Slow to import.
-
-    found = KDTree(points).query(points, count + 1, workers=-1)[1]
-    # Among equal rows, a row need not come first in its own list, nor be in it.
-    is_self = found == np.arange(len(points))[:, None]
-    is_self[:, -1] |= ~is_self.any(1)
-    return found[~is_self].reshape(-1, count)
-
-
-@partial(jax.jit, static_argnums=2)
-def _by_products(points: Array, rows: Array, count: int) -> Array:
+@partial(jax.jit, static_argnums=3)
+def _by_products(points: Array, rows: Array, asked: Array, count: int) -> Array:
     points = points - points.mean(0, keepdims=True)
     points /= jnp.maximum(jnp.abs(points).max(), jnp.finfo(points.dtype).tiny)
-    squares, places = (points**2).sum(1), jnp.arange(len(points), dtype=jnp.int32)
+    points = jnp.pad(points, ((0, -len(points) % _GROUP), (0, 0)))
+    (n, d), places = points.shape, jnp.arange(len(points), dtype=jnp.int32)
+    # This puts the padding further off than any row.
+    squares = jnp.where(places < rows, (points**2).sum(1), 8 * d)
+    extended = jnp.column_stack([2 * points, -squares, -jnp.ones_like(squares)])
 
-    def nearest(row: tuple) -> Array:
-        point, square, place = row
-        closeness = 2 * exact_einsum("nd,d->n", points, point) - squares - square
-        closeness = jnp.where((places < rows) & (places != place), closeness, -jnp.inf)
+    def best(closeness: Array) -> Array:
         # On CPU, `top_k` sorts the whole row unless it is float32.
-        return lax.top_k(closeness.astype(jnp.float32), count)[1]
+        return lax.top_k(closeness.astype(jnp.float32), min(count, len(closeness)))[1]
 
-    size = max(16, _BLOCK_DISTANCES // len(points))
-    return lax.map(nearest, (points, squares, places), batch_size=size)
+    def nearest(place: Array) -> Array:
+        own = jnp.append(points[place], jnp.stack([1, squares[place]], dtype=points.dtype))
+        closeness = exact_einsum("d,nd->n", own, extended).reshape(-1, _GROUP)
+        # The nearest rows are all in the groups whose best rows are nearest.
+        groups = best(closeness.max(1))
+        return places.reshape(-1, _GROUP)[groups].ravel()[best(closeness[groups].ravel())]
+
+    return lax.map(nearest, asked, batch_size=max(16, _BLOCK_DISTANCES // n))

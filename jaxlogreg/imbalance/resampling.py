@@ -87,10 +87,9 @@ def smote(key: Any, X: Any, y: Any, ratio: Ratio = 1.0, neighbors: int = 5) -> t
 def _interpolate(key: Any, stream: int, points: Any, count: int, neighbors: int) -> Any:
     draws = _below(key, np.full(count, len(points) * neighbors), 2 * stream + 1)
     shares = draw(jax.random.uniform, jax.random.fold_in(key, 2 * stream + 2), count, np.float32)
-    nearest = nearest_neighbors(points, neighbors)
-    xp = namespace(draws, points)
-    points = xp.asarray(points)
-    starts, ends = points[draws // neighbors], points[xp.asarray(nearest).ravel()[draws]]
+    nearest = nearest_neighbors(points, draws // neighbors, neighbors)
+    points = namespace(draws, points).asarray(points)
+    starts, ends = points[draws // neighbors], points[nearest[np.arange(count), draws % neighbors]]
     return starts + shares[:, None] * (ends - starts)
 
 

@@ -92,18 +92,20 @@ def test_smote_behaves_as_imbalanced_learn():
     assert min(ks_2samp(ours, theirs).pvalue) > 0.01
 
 
-@pytest.mark.parametrize("d", [2, 20])
-def test_neighbours_among_equal_rows_and_far_from_zero(d):
-    points = 1e6 + np.random.default_rng(0).normal(size=(40, d)).repeat([9] + [1] * 39, axis=0)
-    nearest, distances = nearest_neighbors(points, 4), cdist(points, points)
-    assert (nearest != np.arange(48)[:, None]).all()
+@pytest.mark.parametrize(("n", "d", "count"), [(40, 2, 30), (40, 20, 200), (900, 20, 700)])
+def test_neighbours_among_equal_rows_and_far_from_zero(n, d, count):
+    rng = np.random.default_rng(0)
+    points = 1e6 + rng.normal(size=(n, d)).repeat([9] + [1] * (n - 1), axis=0)
+    asked = rng.integers(len(points), size=count)
+    nearest, distances = nearest_neighbors(points, asked, 4), cdist(points[asked], points)
+    assert (nearest != asked[:, None]).all()
     found = np.sort(np.take_along_axis(distances, nearest, 1))
     assert_allclose(found, np.sort(distances)[:, 1:5], atol=1e-6)
 
 
 def test_neighbours_take_memory_linear_in_the_rows():
     points = jax.ShapeDtypeStruct((200_000, 20), np.float32)
-    memory = _by_products.lower(points, 200_000, 5).compile().memory_analysis()
+    memory = _by_products.lower(points, 200_000, np.arange(200_000), 6).compile().memory_analysis()
     assert memory.temp_size_in_bytes < 10 * 200_000 * 20 * 4
 
 
