@@ -151,7 +151,7 @@ def bootstrap(
         while len(status) < count:
             weights = resample(size)
             with precision(study.features.dtype):
-                fits = refit(weights)
+                fits = jax.device_get(jax.vmap(refit)(weights.astype(study.features.dtype)))
                 wanted = np.where(is_determined(weights), fits.status, Status.INVALID_INPUT)
             wanted = wanted[: count - len(status)]
             status += wanted.tolist()

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+import jax
 import numpy as np
 
 from jaxlogreg import metrics
@@ -13,6 +14,7 @@ from jaxlogreg.analysis.paths import fit_path
 from jaxlogreg.fitting.bar import Bar
 from jaxlogreg.fitting.checks import Checks, require_same_index
 from jaxlogreg.fitting.objective import loss
+from jaxlogreg.fitting.precision import precision
 from jaxlogreg.fitting.prediction import logits, predict, predict_proba
 from jaxlogreg.fitting.problem import Model, read_fit_targets
 from jaxlogreg.fitting.reading import read_features
@@ -42,6 +44,7 @@ _BY_NAME = {metric.__name__: metric for metric in (*_OF_LABELS, *_OF_SCORES)}
 _LOWER_IS_BETTER = {"loss", "log_loss", "brier_score", "calibration_error", "false_positive_rate"}
 _PER_ROW = "sample_weight", "offset"
 _BLOCK_LOGITS = 2**22
+_SMALL_CELLS = 2**17
 
 
 @dataclass(frozen=True, repr=False)
@@ -131,8 +134,13 @@ def cross_validate(
     scores = np.empty((len(parts), len(path)))
     with Bar(len(parts), options.get("progress"), "fold") as bar:
         for k, fold in enumerate(parts):
-            train, test = (_rows_of(X, y, options, rows, n) for rows in fold)
+            if features.size <= _SMALL_CELLS:  # Keeping every row spares a second compilation.
+                counts = np.bincount(fold.train, minlength=n)
+                train = {"X": X, "y": y, "sample_weight": weights * counts}
+            else:
+                train = _rows_of(X, y, options, fold.train, n)
             fitted = fit_path(**options | shared | train)
+            test = _rows_of(X, y, options, fold.test, n)
             try:
                 scores[k] = _held_out_scores(fitted.params, score, **test)
             except ValueError as error:
@@ -185,7 +193,12 @@ def _held_out_scores(
             logits(replace(wide, feature_names=params.feature_names), X), (n, -1, width)
         )
         values = values if offset is None else values + np.reshape(offset, (n, 1, width))
-        scores += [float(score(judge, z, y, sample_weight)) for z in values.swapaxes(0, 1).copy()]
+        each, stack = partial(score, judge, y=y, sample_weight=sample_weight), values.swapaxes(0, 1)
+        if score is loss:  # For all at once, which reads the labels once.
+            with precision(stack.dtype):
+                scores += jax.vmap(each)(stack).tolist()
+        else:
+            scores += [float(each(z)) for z in stack.copy()]
     return scores
 
 
@@ -201,8 +214,8 @@ def _read_metric(metric: Any, greater_is_better: bool | None) -> tuple[str, Call
     if not is_ours and greater_is_better is None:
         raise ValueError("For a metric of your own, pass greater_is_better=True or False.")
 
-    def score(judge: Params, z: np.ndarray, y: Any, weights: Any) -> Any:
-        extra = {} if weights is None else {"sample_weight": weights}
+    def score(judge: Params, z: np.ndarray, y: Any, sample_weight: Any) -> Any:
+        extra = {} if sample_weight is None else {"sample_weight": sample_weight}
         if is_ours:
             extra["classes"] = judge.classes
         if base in _OF_LABELS:

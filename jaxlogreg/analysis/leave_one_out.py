@@ -19,7 +19,6 @@ from jaxlogreg.fitting.result import Path, Result
 from jaxlogreg.model.families import Family
 from jaxlogreg.model.limits import require_count
 from jaxlogreg.model.loops import jit
-from jaxlogreg.solvers.batches import group_size
 from jaxlogreg.solvers.continuation import Strengths
 from jaxlogreg.solvers.problem import Problem
 from jaxlogreg.solvers.status import Status
@@ -215,10 +214,6 @@ def _mend(
                 break
             batch, pending = pending[:size], pending[size:]
             exact, status = refit(batch)
-            if len(lone := batch[(status == Status.INVALID_INPUT).any(0)]):
-                raise ValueError(
-                    f"Row {lone[0]} is the only one of its class, so it cannot be left out."
-                )
             failures += batch[(status != Status.CONVERGED).any(0)].tolist()
             noticeable = np.abs(exact - logits[:, batch]).max() > _NOTICEABLE
             logits[:, batch], refitted[:, batch] = exact, True
@@ -241,21 +236,24 @@ def _warn(condition: bool, message: str) -> None:
 def _refitter(study: Study, result: Result, problem: Problem) -> Refit:
     refitter = cache(study.refitter)
 
+    def without(row: int) -> Result:
+        """One at a time: the refits are few, and a batch takes three times as long to compile."""
+        weights = study.sample_weight * (np.arange(study.features.shape[0]) != row)
+        try:
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                if isinstance(result, Path):
+                    return jax.device_get(_path_with(study, result, weights))
+                return jax.device_get(refitter()(weights))
+        except ValueError as error:
+            message = f"Row {row} is the only one of its class, so it cannot be left out."
+            raise ValueError(message) from error
+
     def refit(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        weights = study.sample_weight * (rows[:, None] != np.arange(study.features.shape[0]))
-        if isinstance(result, Path):  # Along which a warm start beats a batch.
-            paths = [_path_with(study, result, each) for each in weights]
-            fits = jax.tree.map(lambda *parts: np.stack(parts), *paths)
-        else:
-            size = min(max(group_size(problem), 1), _BATCH)  # More would only take turns.
-            shape: Any = -(-len(rows) // size), size, weights.shape[1]
-            batches = map(refitter(), np.resize(weights, shape))
-            fits = jax.tree.map(lambda *parts: np.concatenate(parts), *batches)
-        shape = len(fits.status), -1, problem.shape[0] - 1, problem.width
-        stack = fits.params.weights.reshape(shape)[: len(rows)]
-        bias = fits.params.bias.reshape(len(fits.status), -1, problem.width)[: len(rows)]
-        logits = np.asarray(_own_logits(problem, rows, stack, bias))
-        return logits, fits.status.reshape(shape[:2])[: len(rows)].T
+        fits = jax.tree.map(lambda *parts: np.stack(parts), *map(without, rows))
+        weights = fits.params.weights.reshape(len(rows), -1, problem.shape[0] - 1, problem.width)
+        bias = fits.params.bias.reshape(len(rows), -1, problem.width)
+        logits = np.asarray(_own_logits(problem, rows, weights, bias))
+        return logits, fits.status.reshape(len(rows), -1).T
 
     return refit
 
@@ -273,8 +271,5 @@ def _own_logits(problem: Problem, rows: Any, weights: Any, bias: Any) -> Any:
 def _path_with(study: Study, path: Path, weights: np.ndarray) -> Path:
     model = study.model._replace(sample_weight=weights)._asdict()
     X = study.X if study.features.names is None else study.features.array()
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        strengths = np.asarray(path.l1), np.asarray(path.l2)
-        factor = _penalty_factor(path)
-        fits = fit_path(X, study.y, *strengths, penalty_factor=factor, progress=False, **model)
-    return jax.device_get(fits)
+    strengths, factor = (np.asarray(path.l1), np.asarray(path.l2)), _penalty_factor(path)
+    return fit_path(X, study.y, *strengths, penalty_factor=factor, progress=False, **model)

@@ -119,18 +119,17 @@ class Study:
             if not np.isclose(now, before, rtol=_ROUNDING[then.itemsize], atol=0):
                 raise ValueError(f"These rows weigh {now:g}, and the fit's {before:g}. {advice}")
 
-    def refitter(self, **options: Any) -> Callable[[np.ndarray], Result]:
-        """From sample weights (m, n) to m fits, each started from the result. X is copied once."""
+    def refitter(self, **options: Any) -> Callable[[Any], Result]:
+        """From sample weights to a fit that starts from the result. X is copied once."""
         features, (n, _) = self.features, self.features.shape
         matrix = features.matrix(features.dtype, n)
         targets = read_fit_targets(features, self.y, self.model, Checks())
         settings, params = self.settings, self.result.params
         fixed = self.model._asdict() | options
-        fixed |= {"l1": settings.l1, "l2": settings.l2, "history": False}
+        fixed |= {"l1": settings.l1, "l2": settings.l2, "history": False, "progress": False}
         fixed |= {"classes": targets.classes, "init": Params(params.weights, params.bias)}
         del fixed["sample_weight"]
-        X = jax.device_put(matrix.values if isinstance(matrix, Dense) else matrix)
+        X = matrix.values if isinstance(matrix, Dense) else matrix
         if self.model.offset is not None:  # Whose pandas index has been checked already.
             fixed["offset"] = np.asarray(self.model.offset)
-        each = jax.vmap(lambda weights: fit(X, self.y, sample_weight=weights, **fixed))
-        return lambda weights: jax.device_get(each(weights.astype(features.dtype)))
+        return lambda weights: fit(X, self.y, sample_weight=weights, **fixed)

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxlogreg.analysis.folds import numbered
@@ -18,6 +19,8 @@ from jaxlogreg.solvers.batches import group_size, in_groups
 from jaxlogreg.solvers.curvature import factorize
 from jaxlogreg.solvers.problem import Problem
 
+_FEWEST_ROWS = 4096
+
 
 def rank_test(
     problem: Problem, weights: np.ndarray, labels: list[str], needs_all: bool
@@ -27,9 +30,11 @@ def rank_test(
     if not free[:-1].any() or len(free) > MOST_COEFFICIENTS:
         return lambda resamples: True
 
-    def independent(resamples: np.ndarray) -> np.ndarray:
-        padding = (0, 0), (0, problem.matrix.shape[0] - resamples.shape[1])
-        return np.asarray(_independent(problem, np.pad(resamples, padding).astype(problem.dtype)))
+    def independent(resamples: np.ndarray, stride: int = 1) -> np.ndarray:
+        """Judged by rows so far apart."""
+        padding = (0, 0), (0, -(-problem.matrix.shape[0] // stride) - len(weights[::stride]))
+        padded = np.pad(resamples[:, ::stride], padding).astype(problem.dtype)
+        return np.asarray(_independent(problem, padded, stride))
 
     whole = independent(weights[None])[0]
     if needs_all and (aliased := free[:, 0] & ~whole).any():
@@ -37,11 +42,24 @@ def rank_test(
             f"These follow from the columns before them: {listed(labels, aliased)}. So some "
             "coefficients have no interval. Drop a column, or give a statistic."
         )
-    return lambda resamples: independent(resamples).sum(1) >= whole.sum()
+
+    def is_determined(resamples: np.ndarray) -> np.ndarray:
+        # What some of the rows determine, all do.
+        stride = len(weights) // max(_FEWEST_ROWS, 16 * len(free))
+        found = np.zeros(len(resamples), bool)
+        if stride >= 4:
+            found = independent(resamples, stride).sum(1) >= whole.sum()
+        return found if found.all() else independent(resamples).sum(1) >= whole.sum()
+
+    return is_determined
 
 
-@jit
-def _independent(problem: Problem, resamples: Any) -> Any:
+@partial(jit, static_argnums=2)
+def _independent(problem: Problem, resamples: Any, stride: int) -> Any:
+    if stride > 1:
+        rows = jnp.arange(0, problem.matrix.shape[0], stride)
+        problem = problem.take(rows, problem.weights[rows])
+
     def clear_pivots(problem: Problem, weights: Any) -> Any:
         center = problem.center(weights[:, None])
         gram = problem.matrix.gram(weights[:, None], center).swapaxes(0, 1)
@@ -62,7 +80,7 @@ def resampler(study: Study, groups: Any, frequencies: bool | None, key: Any) -> 
         total = weights.sum()
         return lambda count: rng.multinomial(round(total), weights / total, count)
     units = np.arange(len(weights)) if groups is None else numbered("groups", groups, len(weights))
-    present = np.unique(units[weights > 0])
+    present = np.flatnonzero(np.bincount(units, weights))
     if len(present) < 2:
         raise ValueError("A bootstrap needs at least two groups to draw from.")
     units = np.searchsorted(present, units).clip(max=len(present) - 1)

@@ -6,6 +6,7 @@ import statsmodels.api as sm
 from numpy.testing import assert_allclose, assert_array_equal
 
 import jaxlogreg as jl
+from jaxlogreg.analysis.resamples import rank_test
 from tests.reference import Reference, make_data
 
 slow = pytest.mark.slow
@@ -77,6 +78,17 @@ def test_what_the_rows_do_not_determine_gets_no_interval():
         found = jl.bootstrap(np.c_[np.ones(400), rare], X[:, 0] + 9 * rare, family="gaussian")
     assert found.samples.weights[:, 1].min() > 5
     assert list(found.to_frame()["term"]) == ["x0", "x1"]
+
+
+def test_a_level_counts_as_drawn_wherever_its_rows_are(x64):
+    n = 20_000
+    level = np.isin(np.arange(n), [0, 1])
+    problem = jl.make_problem(np.c_[np.arange(n) % 7, level], np.arange(n) % 3 == 0)
+    is_determined = rank_test(problem, np.ones(n), ["a", "b", "bias"], needs_all=True)
+    resamples = np.ones((3, n))
+    assert is_determined(resamples).all()
+    resamples[1, 0] = resamples[2, :2] = 0
+    assert is_determined(resamples).tolist() == [True, True, False]
 
 
 @slow

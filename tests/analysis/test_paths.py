@@ -11,6 +11,7 @@ from sklearn import metrics as sk
 from sklearn.model_selection import KFold
 
 import jaxlogreg as jl
+from jaxlogreg.analysis import cross_validation
 from jaxlogreg.analysis.folds import make_folds
 from tests.reference import Reference, lasso_gap, make_data, violation
 
@@ -129,6 +130,18 @@ def test_scores_are_those_of_fits_to_the_training_rows_alone(metric, theirs, pic
     assert validation.best_index == pick(validation.mean)
     refit = jl.fit(X, Y, l1=l1[validation.best_index], **rows, **model)
     assert_allclose(validation.best.params.weights, refit.params.weights, atol=1e-7)
+
+
+@pytest.mark.slow
+def test_folds_score_alike_whether_rows_are_dropped_or_get_no_weight(monkeypatch):
+    labels, folds = (
+        np.array(["no", "yes"])[Y],
+        [(np.r_[:40, :8], np.r_[44:64]), (np.r_[20:64], np.r_[:20])],
+    )
+    options = {"l1": [0.2, 0.05, 0.001], "standardize": True, "offset": X[:, 0] / 4}
+    weighted = jl.cross_validate(X, labels, folds, **options).scores
+    monkeypatch.setattr(cross_validation, "_SMALL_CELLS", 0)
+    assert_allclose(jl.cross_validate(X, labels, folds, **options).scores, weighted, 1e-6)
 
 
 @pytest.mark.slow
