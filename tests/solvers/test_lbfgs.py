@@ -31,3 +31,19 @@ def test_few_steps_when_columns_far_outnumber_rows():
     result = jl.fit(X, rng.random(300) < 0.1, l2=3e-5, tol=1e-6, solver=jl.LBFGS())
     assert result.converged
     assert result.steps <= 14
+
+
+@pytest.mark.slow
+def test_a_tight_tol_brings_a_dear_model_forward():
+    rng, n, parts = np.random.default_rng(0), 20_000, []
+    for size in 800, 200:
+        chances = (np.arange(size) + 5.0) ** -0.8
+        level = rng.choice(size, n, p=chances / chances.sum())
+        while size >= 3:  # Levels within levels, whose one-hot columns are collinear.
+            parts.append(sparse.csr_array((np.ones(n), level, np.arange(n + 1)), (n, size)))
+            level, size = rng.integers(0, size // 5 + 1, size)[level], size // 5 + 1
+    X = sparse.hstack(parts).tocsr()
+    logits = X @ rng.normal(size=X.shape[1])
+    result = jl.fit(X, rng.logistic(size=n) < 2 * logits / logits.std(), l2=1 / n, tol=1e-13)
+    assert result.converged
+    assert result.steps < 120
