@@ -11,7 +11,7 @@ from jaxlogreg.matrices.blocks import block_at
 from jaxlogreg.matrices.products import exact_einsum
 from jaxlogreg.solvers import costs
 from jaxlogreg.solvers.control import compiled, when
-from jaxlogreg.solvers.lasso_model import Gram, minimize
+from jaxlogreg.solvers.lasso_model import Gram, bfgs_terms, minimize
 from jaxlogreg.solvers.local_model import Local, Proposal, Request
 from jaxlogreg.solvers.points import Point, inner
 from jaxlogreg.solvers.problem import Problem
@@ -180,11 +180,6 @@ def _updated(problem: Problem, point: Point, kept: KeptGram) -> KeptGram:
     diagonal = jnp.diagonal(kept.matrix)
     inverse = jnp.where(diagonal > 0, 1 / diagonal, 0)
     error = jnp.sqrt(inner((change - expected) ** 2, inverse) / inner(expected**2, inverse))
-    real, modelled = inner(step, change), inner(step, expected)
-    sound = (real > modelled / 10) & (real < 10 * modelled) & (error < 10)
-    gained, lost = (
-        jnp.where(sound, vector * lax.rsqrt(product), 0)
-        for vector, product in ((change, real), (expected, modelled))
-    )
+    gained, lost, sound = bfgs_terms(step, change, expected, error < 10)
     matrix = kept.matrix + jnp.outer(gained, gained) - jnp.outer(lost, lost)
     return kept._replace(matrix=matrix, debt=kept.debt + jnp.where(sound, jnp.minimum(error, 1), 1))

@@ -65,27 +65,44 @@ class LassoModel(NamedTuple):
         place = self.start + now.step
         return jnp.where((place * direction < 0) & (self.l1 > 0), -place / direction, jnp.inf)
 
+    def mean_slope(self, now: Iterate, move: Array) -> Array:
+        """Over a whole move, with H left out. No shorter move along it has a greater one."""
+        place = self.start + now.step
+        side = jnp.sign(jnp.where(place == 0, move, place))
+        overshoot = jnp.maximum(-side * (place + move), 0)
+        return ((now.gradient + self.l1 * side) * move + 2 * self.l1 * overshoot).sum()
+
     def first(self) -> Iterate:
         return Iterate(jnp.zeros_like(self.start), self.gradient, jnp.int32(0), jnp.int32(-1))
 
 
 def descend(
-    model: LassoModel, multiply: Callable[[Array], Array], now: Iterate, goal: Array, count: Any
+    model: LassoModel,
+    multiply: Callable[[Array], Array],
+    now: Iterate,
+    goal: Array,
+    count: Any,
+    next_move: Callable[[LassoModel, Iterate, Array, Array], Array] | None = None,
 ) -> Iterate:
-    """Steps of one product each, until the misfit is within `goal` or so many are taken."""
-    inverse, limit = model.inverse, now.products + count
+    """Steps of one product each, until the misfit is within `goal` or so many are taken.
+
+    `next_move` gets the last move and its product too. By default the moves are conjugate.
+    """
+    limit = now.products + count
 
     def advance(carry: tuple) -> tuple:
         now, last_move, last_change = carry
-        move = _conjugate_move(model, inverse, now, last_move, last_change)
+        move = (next_move or _conjugate_move)(model, now, last_move, last_change)
         change, reach = multiply(move), model.reach(now, move)
         bend = jnp.maximum(inner(move, change), model.flat * inner(move**2, model.diagonal))
-        best = jnp.where(bend > 0, -inner(model.violation(now), move) / bend, 1)
-        nearest = reach.min()
+        best = jnp.where(bend > 0, -model.mean_slope(now, move) / bend, 1)
+        nearest = jnp.maximum(reach.min(), 1)
         # Only the whole move lands on its zeros, so it is taken if it descends.
         length = jnp.where((nearest <= 1) & (best > 0.55), 1, jnp.minimum(best, nearest))
         new = now._replace(
-            step=jnp.where(reach <= length, -model.start, now.step + length * move),
+            step=jnp.where(
+                (reach >= 1) & (reach <= length), -model.start, now.step + length * move
+            ),
             gradient=now.gradient + length * change,
             products=now.products + 1,
         )
@@ -98,15 +115,14 @@ def descend(
     return lax.while_loop(unfinished, advance, (now, zeros, zeros))[0]
 
 
-def _conjugate_move(
-    model: LassoModel, inverse: Array, now: Iterate, last_move: Array, last_change: Array
-) -> Array:
+def _conjugate_move(model: LassoModel, now: Iterate, last_move: Array, last_change: Array) -> Array:
     """The move of BFGS from one pair, cut off where a coefficient would cross zero.
 
     On a fixed face it is that of conjugate gradients. Unlike theirs it has about the right
     length, and so survives the cut.
     """
-    place, slopes = model.start + now.step, model.violation(now) * (inverse > 0)
+    place, inverse = model.start + now.step, model.inverse
+    slopes = model.violation(now) * (inverse > 0)
     s, y = (jnp.where((place != 0) | (slopes != 0), v, 0) for v in (last_move, last_change))
     bend = inner(s, y)
     is_curved = bend > model.flat * inner(s**2, model.diagonal)
@@ -122,6 +138,22 @@ def _conjugate_move(
 
     move = cut(-uphill)
     return jnp.where(inner(slopes, move + uphill / 10) < 0, move, cut(-rates * slopes))
+
+
+def bfgs_terms(
+    step: Array, change: Array, expected: Array, is_sound: Any = True
+) -> tuple[Array, Array, Array]:
+    """The a and b with which H + aaᵀ - bbᵀ gives the change, not the one that H expected.
+
+    They are 0 if the two are too far apart. The last result says that they are not.
+    """
+    real, modelled = inner(step, change), inner(step, expected)
+    is_sound &= (real > modelled / 10) & (real < 10 * modelled)
+    gained, lost = (
+        jnp.where(is_sound, vector * lax.rsqrt(product), 0)
+        for vector, product in ((change, real), (expected, modelled))
+    )
+    return gained, lost, is_sound
 
 
 class Gram(NamedTuple):

@@ -1,6 +1,7 @@
 """Proximal Newton directions from products with the columns of a working set."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -9,6 +10,8 @@ from jax import Array
 
 from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.solvers.control import when
+from jaxlogreg.solvers.curvature import scaling_from
+from jaxlogreg.solvers.kronecker import Kronecker
 from jaxlogreg.solvers.lasso_model import descend
 from jaxlogreg.solvers.local_model import Local, Proposal, Request, flatten
 from jaxlogreg.solvers.problem import Problem
@@ -24,7 +27,8 @@ class KeptColumns(NamedTuple):
     center: Array
     diagonal: Array
     scaled_at: Array
-    """The objective when the centre and the diagonal were taken."""
+    """The objective when the centre, the diagonal and the stand-in were taken."""
+    stand_in: Kronecker | None
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,10 @@ class ProductRung:
             like = jax.eval_shape(type(problem.matrix).take_columns, problem.matrix, columns)
             matrix = jax.tree.map(jnp.zeros_like, like)
         diagonal = jnp.zeros((self.size + 1, problem.width), problem.dtype)
-        return KeptColumns(columns, matrix, diagonal[1:, 0], diagonal, diagonal[0, 0])
+        stand_in = None
+        if Kronecker.pays(problem, self.size):
+            stand_in = Kronecker(*(jnp.eye(size, dtype=problem.dtype) for size in diagonal.shape))
+        return KeptColumns(columns, matrix, diagonal[1:, 0], diagonal, diagonal[0, 0], stand_in)
 
     def propose(
         self, problem: Problem, request: Request, kept: KeptColumns, blank: Proposal
@@ -51,7 +58,10 @@ class ProductRung:
             return old._replace(columns=columns, matrix=problem.matrix.take_columns(columns))
 
         def scale(old: KeptColumns) -> KeptColumns:
-            return KeptColumns(*old[:2], *part.loss_diagonal(point), point.value)
+            center, diagonal = part.loss_diagonal(point)
+            scaling = scaling_from(center, diagonal, diagonal > 0)
+            stand_in = old.stand_in and Kronecker.at(part, point, scaling)
+            return KeptColumns(*old[:2], center, diagonal, point.value, stand_in)
 
         kept = when(kept.matrix is not None and request.renew, choose, kept)
         if kept.matrix is not None:
@@ -75,6 +85,8 @@ class ProductRung:
         goal = jnp.maximum(share * misfit, local.rounding_misfit)
         # After so many products a new model is a better buy than more work on this one.
         budget = 15 + point.passes / 6 * problem.matrix.cells / part.matrix.cells
-        solution = descend(model, multiply, model.first(), goal, budget)
-        passes = 2 * (rescales + solution.products) * (part.matrix.cells / problem.matrix.cells)
+        next_move = kept.stand_in and partial(kept.stand_in.move, flatten(diagonal))
+        solution = descend(model, multiply, model.first(), goal, budget, next_move)
+        reads = rescales * (2 if kept.stand_in is None else 3) + 2 * solution.products
+        passes = reads * (part.matrix.cells / problem.matrix.cells)
         return kept, local.proposal(model, solution, blank, problem.eps**0.5, passes)

@@ -206,3 +206,15 @@ def test_a_dense_fit_stays_with_a_gram_matrix_that_can_hold_its_weights(data_fil
     result = jl.fit(X, y, l1=l1)
     assert violation(Reference(X, y, "softmax"), l1, result.params) < 1e-6
     assert result.passes < 100  # By products with X, 390.
+
+
+@pytest.mark.slow
+def test_many_classes_on_correlated_columns_take_few_passes():
+    X, y = make_data(6000, 100, "softmax", width=12, correlation=0)
+    rotation = np.linalg.qr(X[:100])[0]
+    X = X / np.arange(1, 101) ** 0.7 @ rotation
+    X[:, 0], X[:, 1] = np.arange(len(X)) < 5, 7
+    result = jl.fit(X, y, l1=1e-4)
+    assert result.converged
+    assert violation(Reference(X, y, "softmax"), 1e-4, result.params) < 1e-6
+    assert result.passes < 400

@@ -1,3 +1,4 @@
+from functools import partial
 from itertools import product
 
 import jax
@@ -7,12 +8,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
+from jaxlogreg.solvers.kronecker import Kronecker
 from jaxlogreg.solvers.lasso_model import Gram, LassoModel, descend, minimize
 
 
 @jax.jit
 def by_products(model, matrix, count=300):
     return descend(model, matrix.dot, model.first(), 1e-24, count)
+
+
+@jax.jit
+def by_stand_in(model, matrix):
+    """One that is wrong, and whose moves cross zero."""
+    stand_in = Kronecker(0.5 + np.eye(len(matrix)) / 2, np.ones((1, 1)))
+    move = partial(stand_in.move, model.diagonal)
+    return descend(model, matrix.dot, model.first(), 1e-24, 300, move)
 
 
 @jax.jit
@@ -40,12 +50,14 @@ def on_the_best_face(model, matrix):
     raise AssertionError
 
 
-@pytest.mark.parametrize("solve", [by_products, by_factors])
+@pytest.mark.parametrize("solve", [by_products, by_stand_in, by_factors])
 @given(seed=st.integers(0, 2**16), correlation=st.sampled_from([0, 0.9, 0.999]))
 def test_the_minimum_is_that_of_a_search_through_every_face(solve, seed, correlation):
     model, matrix = draw(seed, 5, correlation)
     with jax.enable_x64():
-        weights = model.start + np.asarray(solve(model, matrix).step)
+        found = jax.device_get(solve(model, matrix))
+    weights = model.start + found.step
+    assert_allclose(found.gradient, model.gradient + matrix @ found.step, atol=1e-9)
     expected = on_the_best_face(model, matrix)
     assert_allclose(weights, expected, atol=1e-8)
     assert_array_equal(weights == 0, expected == 0)
