@@ -13,9 +13,11 @@ from jaxlogreg.analysis.influence import influence
 from jaxlogreg.analysis.paths import fit_path
 from jaxlogreg.analysis.refitting import Study
 from jaxlogreg.fitting.bar import Bar
+from jaxlogreg.fitting.checks import Checks
 from jaxlogreg.fitting.fit import ConvergenceWarning
 from jaxlogreg.fitting.precision import precision
 from jaxlogreg.fitting.result import Path, Result
+from jaxlogreg.fitting.weights import require_every_class
 from jaxlogreg.model.families import Family
 from jaxlogreg.model.limits import require_count
 from jaxlogreg.model.loops import jit
@@ -234,19 +236,20 @@ def _warn(condition: bool, message: str) -> None:
 
 
 def _refitter(study: Study, result: Result, problem: Problem) -> Refit:
-    refitter = cache(study.refitter)
+    refitter, targets = cache(study.refitter), cache(study.targets)
 
     def without(row: int) -> Result:
-        """One at a time: the refits are few, and a batch takes three times as long to compile."""
+        """One at a time: the refits are few, and a batch takes twice as long to compile."""
         weights = study.sample_weight * (np.arange(study.features.shape[0]) != row)
         try:
-            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-                if isinstance(result, Path):
-                    return jax.device_get(_path_with(study, result, weights))
-                return jax.device_get(refitter()(weights))
+            require_every_class(targets(), weights, Checks())
         except ValueError as error:
             message = f"Row {row} is the only one of its class, so it cannot be left out."
             raise ValueError(message) from error
+        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+            if isinstance(result, Path):
+                return jax.device_get(_path_with(study, result, weights))
+            return jax.device_get(refitter()(weights))
 
     def refit(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         fits = jax.tree.map(lambda *parts: np.stack(parts), *map(without, rows))

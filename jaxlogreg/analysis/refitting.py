@@ -14,6 +14,7 @@ from jaxlogreg.fitting.fit import fit, inherit
 from jaxlogreg.fitting.problem import Model, build_problem, read_fit_targets, read_settings
 from jaxlogreg.fitting.result import Result, Settings
 from jaxlogreg.fitting.shards import Shards
+from jaxlogreg.fitting.targets import Targets
 from jaxlogreg.fitting.weights import read_sample_weight
 from jaxlogreg.matrices.dense import Dense
 from jaxlogreg.model.params import Params, require_one_model, to_coefficients
@@ -92,9 +93,12 @@ class Study:
     @property
     def has_proportions(self) -> bool:
         """Then a weight counts trials, whose outcomes are not each the proportion."""
-        targets = read_fit_targets(self.features, self.y, self.model, Checks())
+        targets = self.targets()
         is_soft = targets.family.escape is not None and not targets.are_indices
         return is_soft and bool((targets.values % 1).any())
+
+    def targets(self) -> Targets:
+        return read_fit_targets(self.features, self.y, self.model, Checks())
 
     def problem(self) -> Problem:
         problem, _ = build_problem(self.X, self.features, self.y, self.l1, self.l2, self.model)
@@ -123,11 +127,10 @@ class Study:
         """From sample weights to a fit that starts from the result. X is copied once."""
         features, (n, _) = self.features, self.features.shape
         matrix = features.matrix(features.dtype, n)
-        targets = read_fit_targets(features, self.y, self.model, Checks())
         settings, params = self.settings, self.result.params
         fixed = self.model._asdict() | options
         fixed |= {"l1": settings.l1, "l2": settings.l2, "history": False, "progress": False}
-        fixed |= {"classes": targets.classes, "init": Params(params.weights, params.bias)}
+        fixed |= {"classes": self.targets().classes, "init": Params(params.weights, params.bias)}
         del fixed["sample_weight"]
         X = matrix.values if isinstance(matrix, Dense) else matrix
         if self.model.offset is not None:  # Whose pandas index has been checked already.

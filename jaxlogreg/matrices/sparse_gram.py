@@ -67,10 +67,11 @@ def _sum_pairs(matrix: Sparse, row_weights: Array, shift: Array) -> tuple[Array,
     (n, d), (firsts, counts), size = matrix.shape, matrix.row_spans(), matrix.chunks.size
 
     def entries(chunks: Chunks) -> tuple[Array, Array]:
-        # Without the barrier, XLA would repeat the gathers for every product.
+        """Turned, since short rows do not vectorise, and gathered once for all their products."""
         return lax.optimization_barrier((chunks.shifted(shift).T, chunks.columns.T))
 
     def add_within(sums: tuple[Array, Array], chunks: Chunks) -> tuple[Array, Array]:
+        """Of one chunk's entries, i and j with i ≤ j."""
         (values, columns), (i, j) = entries(chunks), np.triu_indices(size)
         weighted = lax.optimization_barrier(values[:, :, None] * chunks.of_rows(row_weights)[None])
         terms = weighted[i] * (np.where(i == j, 0.5, 1)[:, None] * values[j])[:, :, None]
@@ -83,18 +84,14 @@ def _sum_pairs(matrix: Sparse, row_weights: Array, shift: Array) -> tuple[Array,
         places = lax.optimization_barrier(firsts[rows][None] + jnp.stack([a, pair - _pairs_of(a)]))
         (left, down), (right, across) = (entries(matrix.chunks.take(part)) for part in places)
         weights = row_weights[rows] * is_real[:, None]
-        terms = (
-            lax.optimization_barrier(left[:, :, None] * weights[None])[:, None]
-            * right[None, :, :, None]
-        )
+        weighted = lax.optimization_barrier(left[:, :, None] * weights[None])
+        terms = weighted[:, None] * right[None, :, :, None]
         return half.at[down[:, None] * jnp.uint32(d) + across[None]].add(terms, mode=SAFE)
 
     zeros = jnp.zeros((d * d, row_weights.shape[1]), matrix.dtype)
     half, sums = matrix.fold(add_within, (zeros, zeros[:d]))
-    half = fold_items(
-        add_between, half, _pairs_of(counts.astype(jnp.int64)), min(_BLOCK_PAIRS, 2 * n)
-    )
-    half = half.reshape(d, d, -1)
+    pairs = _pairs_of(counts.astype(jnp.int64))
+    half = fold_items(add_between, half, pairs, min(_BLOCK_PAIRS, 2 * n)).reshape(d, d, -1)
     return half + half.swapaxes(0, 1), sums
 
 
