@@ -92,7 +92,7 @@ def descend(
 
     def advance(carry: tuple) -> tuple:
         now, last_move, last_change = carry
-        move = (next_move or _conjugate_move)(model, now, last_move, last_change)
+        move = (next_move or conjugate_move)(model, now, last_move, last_change)
         change, reach = multiply(move), model.reach(now, move)
         bend = jnp.maximum(inner(move, change), model.flat * inner(move**2, model.diagonal))
         best = jnp.where(bend > 0, -model.mean_slope(now, move) / bend, 1)
@@ -115,7 +115,7 @@ def descend(
     return lax.while_loop(unfinished, advance, (now, zeros, zeros))[0]
 
 
-def _conjugate_move(model: LassoModel, now: Iterate, last_move: Array, last_change: Array) -> Array:
+def conjugate_move(model: LassoModel, now: Iterate, last_move: Array, last_change: Array) -> Array:
     """The move of BFGS from one pair, cut off where a coefficient would cross zero.
 
     On a fixed face it is that of conjugate gradients. Unlike theirs it has about the right

@@ -10,8 +10,7 @@ from jax import Array
 
 from jaxlogreg.matrices.matrix import Matrix
 from jaxlogreg.solvers.control import when
-from jaxlogreg.solvers.curvature import scaling_from
-from jaxlogreg.solvers.kronecker import Kronecker
+from jaxlogreg.solvers.kronecker import Kronecker, affordable_steps
 from jaxlogreg.solvers.lasso_model import descend
 from jaxlogreg.solvers.local_model import Local, Proposal, Request, flatten
 from jaxlogreg.solvers.problem import Problem
@@ -27,7 +26,8 @@ class KeptColumns(NamedTuple):
     center: Array
     diagonal: Array
     scaled_at: Array
-    """The objective when the centre, the diagonal and the stand-in were taken."""
+    """The objective when the centre, the diagonal and the stand-in were taken, or ∞ if they
+    have proved stale."""
     stand_in: Kronecker | None
 
 
@@ -43,9 +43,7 @@ class ProductRung:
             like = jax.eval_shape(type(problem.matrix).take_columns, problem.matrix, columns)
             matrix = jax.tree.map(jnp.zeros_like, like)
         diagonal = jnp.zeros((self.size + 1, problem.width), problem.dtype)
-        stand_in = None
-        if Kronecker.pays(problem, self.size):
-            stand_in = Kronecker(*(jnp.eye(size, dtype=problem.dtype) for size in diagonal.shape))
+        stand_in = Kronecker.empty(diagonal) if affordable_steps(problem, self.size) else None
         return KeptColumns(columns, matrix, diagonal[1:, 0], diagonal, diagonal[0, 0], stand_in)
 
     def propose(
@@ -59,8 +57,7 @@ class ProductRung:
 
         def scale(old: KeptColumns) -> KeptColumns:
             center, diagonal = part.loss_diagonal(point)
-            scaling = scaling_from(center, diagonal, diagonal > 0)
-            stand_in = old.stand_in and Kronecker.at(part, point, scaling)
+            stand_in = old.stand_in and Kronecker.at(part, point, center, diagonal)
             return KeptColumns(*old[:2], center, diagonal, point.value, stand_in)
 
         kept = when(kept.matrix is not None and request.renew, choose, kept)
@@ -85,8 +82,12 @@ class ProductRung:
         goal = jnp.maximum(share * misfit, local.rounding_misfit)
         # After so many products a new model is a better buy than more work on this one.
         budget = 15 + point.passes / 6 * problem.matrix.cells / part.matrix.cells
-        next_move = kept.stand_in and partial(kept.stand_in.move, flatten(diagonal))
+        steps = affordable_steps(problem, self.size)
+        next_move = kept.stand_in and partial(kept.stand_in.move, steps, added)
         solution = descend(model, multiply, model.first(), goal, budget, next_move)
+        # Far rows can lose their curvature while the objective hardly moves.
+        scaled_at = jnp.where(solution.products >= budget, jnp.inf, kept.scaled_at)
+        kept = kept._replace(scaled_at=scaled_at)
         reads = rescales * (2 if kept.stand_in is None else 3) + 2 * solution.products
         passes = reads * (part.matrix.cells / problem.matrix.cells)
         return kept, local.proposal(model, solution, blank, problem.eps**0.5, passes)

@@ -209,12 +209,19 @@ def test_a_dense_fit_stays_with_a_gram_matrix_that_can_hold_its_weights(data_fil
 
 
 @pytest.mark.slow
-def test_many_classes_on_correlated_columns_take_few_passes():
-    X, y = make_data(6000, 100, "softmax", width=12, correlation=0)
-    rotation = np.linalg.qr(X[:100])[0]
-    X = X / np.arange(1, 101) ** 0.7 @ rotation
+@pytest.mark.parametrize(
+    ("mix", "most_passes"),
+    [
+        (lambda X: X / np.arange(1, 101) ** 0.7 @ np.linalg.qr(X[:100])[0], 400),
+        (lambda X: X + np.roll(X, 1, 1) + np.roll(X, 2, 1), 1000),
+    ],
+    ids=["embedding", "smoothed"],
+)
+def test_many_classes_on_correlated_columns_take_few_passes(mix, most_passes):
+    X, y = make_data(6000, 100, "softmax", width=12)
+    X = mix(X)
     X[:, 0], X[:, 1] = np.arange(len(X)) < 5, 7
-    result = jl.fit(X, y, l1=1e-4)
+    result = jl.fit(X, y, l1=2e-4)
     assert result.converged
-    assert violation(Reference(X, y, "softmax"), 1e-4, result.params) < 1e-6
-    assert result.passes < 400
+    assert violation(Reference(X, y, "softmax"), 2e-4, result.params) < 1e-6
+    assert result.passes < most_passes

@@ -20,8 +20,9 @@ def by_products(model, matrix, count=300):
 @jax.jit
 def by_stand_in(model, matrix):
     """One that is wrong, and whose moves cross zero."""
-    stand_in = Kronecker(0.5 + np.eye(len(matrix)) / 2, np.ones((1, 1)))
-    move = partial(stand_in.move, model.diagonal)
+    columns = 0.5 + np.eye(len(matrix)) / 2
+    stand_in = Kronecker(columns, np.ones((1, 1)), model.diagonal, model.diagonal**0.5, True)
+    move = partial(stand_in.move, 40, 0 * model.diagonal)
     return descend(model, matrix.dot, model.first(), 1e-24, 300, move)
 
 
