@@ -127,7 +127,7 @@ class Sparse(Matrix):
         return jnp.maximum(self.fold(add, of_zeros), 0)
 
     def gram(self, row_weights: Array, center: Array) -> Array:
-        (n, d), by_pairs = self.shape, self.sums_pairs
+        (n, d), count, by_pairs = self.shape, row_weights.shape[1], self.sums_pairs
         size = equal_blocks(n, MOST_ROWS) if by_pairs else min(n, max(1024, 2**20 // d))
 
         def of_block(index: Array) -> Array:
@@ -136,7 +136,7 @@ class Sparse(Matrix):
             weights = jnp.asarray(row_weights)[rows] * unseen[:, None]
             block = self if size == n else self._view(rows)
             if by_pairs:
-                return gram_of_pairs(block, weights, jnp.asarray(center))
+                return gram_of_pairs(block, _in_lanes(weights), jnp.asarray(center))[:, :count]
             return block.dense().gram(weights, center)
 
         return sum_turns(of_block, -(-n // size))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxlogreg.matrices.matrix import Matrix
@@ -168,13 +169,20 @@ class Problem(Definition):
         if self.family.independent or width == 1:
             return self.matrix.gram(curvatures, center).transpose(1, 0, 2), center
 
+        logits = np.arange(width, dtype=np.int32)
+
         def band(k: Array) -> Array:
+            """With the next half of the logits, in a ring. Symmetry gives the rest."""
             unit = jnp.arange(width) == k
             rows = self.residual_changes(point.logits, unit.astype(self.dtype))
-            return self.matrix.gram(jnp.where(unit, curvatures, rows), center)
+            following = (k + logits[: width // 2 + 1]) % width
+            return self.matrix.gram(jnp.where(unit, curvatures, rows)[:, following], center)
 
+        ahead = (logits[None] - logits[:, None]) % width
+        owner = np.where(ahead <= ahead.T, logits[:, None], logits[None])
+        blocks = lax.map(band, logits)[owner, :, np.minimum(ahead, ahead.T)]
         _, size = self.hessian_shape
-        return lax.map(band, jnp.arange(width)).reshape(1, size, size), center
+        return blocks.swapaxes(1, 2).reshape(1, size, size), center
 
     def block_hessian(self, curvatures: Array) -> Hessian:
         """The Hessian of a loss whose logits do not interact and have these curvatures."""

@@ -141,3 +141,13 @@ def test_traced_labels_are_matched_against_the_classes():
     params = jl.Params(np.ones(1, np.float32), np.float32(0), classes=(-1, 1))
     value = jax.jit(jl.loss)(params, np.ones((2, 1)), np.array([-1, 1]))
     assert_allclose(value, np.logaddexp(0, [1, -1]).mean(), 1e-6)
+
+
+@pytest.mark.parametrize("width", [2, 4, 5])
+def test_the_solvers_softmax_hessian_has_every_pair_of_classes(x64, width):
+    X, y = make_data(60, 3, "softmax", width)
+    problem = jl.make_problem(X, y, family="softmax")
+    theta = np.random.default_rng(0).normal(size=(4, width))
+    blocks, _ = jax.jit(lambda p: p.hessian_blocks(p.evaluate(theta), np.zeros(3)))(problem)
+    expected = Reference(X, y, "softmax").hessian(theta).reshape(4, width, 4, width)
+    assert_allclose(blocks.reshape(width, 4, width, 4), expected.transpose(1, 0, 3, 2), atol=1e-14)
