@@ -20,10 +20,14 @@ from jaxlogreg.fitting.problem import Model, read_fit_targets
 from jaxlogreg.fitting.reading import read_features
 from jaxlogreg.fitting.result import Path, Result
 from jaxlogreg.fitting.selection import strata_of, take_rows
+from jaxlogreg.fitting.sparse_features import TINY_CELLS
 from jaxlogreg.fitting.tables import text_table
 from jaxlogreg.fitting.targets import Targets
 from jaxlogreg.fitting.weights import read_sample_weight, require_every_class
+from jaxlogreg.matrices.host import padded_length
+from jaxlogreg.model.families import BUILT_IN
 from jaxlogreg.model.params import Params, family_of
+from jaxlogreg.solvers.auto import Auto
 from jaxlogreg.solvers.control import is_traced
 
 _OF_LABELS = (
@@ -44,7 +48,6 @@ _BY_NAME = {metric.__name__: metric for metric in (*_OF_LABELS, *_OF_SCORES)}
 _LOWER_IS_BETTER = {"loss", "log_loss", "brier_score", "calibration_error", "false_positive_rate"}
 _PER_ROW = "sample_weight", "offset"
 _BLOCK_LOGITS = 2**22
-_SMALL_CELLS = 2**17
 
 
 @dataclass(frozen=True, repr=False)
@@ -131,10 +134,16 @@ def cross_validate(
         "l1_ratio": None,
     }
     shared |= {"classes": targets.classes, "progress": False}
+    # Giving the other rows no weight spares a second compilation. But they would change the
+    # minibatches, and a caller's loss might overflow on them.
+    is_inert = targets.family in BUILT_IN and getattr(
+        options.get("solver", Auto), "descends", False
+    )
+    keeps_rows = is_inert and features.size <= TINY_CELLS
     scores = np.empty((len(parts), len(path)))
     with Bar(len(parts), options.get("progress"), "fold") as bar:
         for k, fold in enumerate(parts):
-            if features.size <= _SMALL_CELLS:  # Keeping every row spares a second compilation.
+            if keeps_rows:
                 counts = np.bincount(fold.train, minlength=n)
                 train = {"X": X, "y": y, "sample_weight": weights * counts}
             else:
@@ -193,13 +202,22 @@ def _held_out_scores(
             logits(replace(wide, feature_names=params.feature_names), X), (n, -1, width)
         )
         values = values if offset is None else values + np.reshape(offset, (n, 1, width))
-        each, stack = partial(score, judge, y=y, sample_weight=sample_weight), values.swapaxes(0, 1)
-        if score is loss:  # For all at once, which reads the labels once.
-            with precision(stack.dtype):
-                scores += jax.vmap(each)(stack).tolist()
+        stack = values.swapaxes(0, 1)
+        if score is loss:
+            scores += _losses(judge, stack, y, sample_weight).tolist()
         else:
-            scores += [float(each(z)) for z in stack.copy()]
+            scores += [float(score(judge, z, y, sample_weight)) for z in stack.copy()]
     return scores
+
+
+def _losses(judge: Params, stack: np.ndarray, y: Any, sample_weight: Any) -> Any:
+    """Of many fits in one call, on padded rows so that similar folds share a compilation."""
+    n = stack.shape[1]
+    rows, weights = np.arange(padded_length(n)), read_sample_weight(sample_weight, n, Checks())
+    weights = (rows < n) * (1 if weights is None else weights[rows % n])
+    each = partial(loss, judge, y=take_rows("y", y, rows % n, n), sample_weight=weights)
+    with precision(stack.dtype):
+        return jax.vmap(each)(stack[:, rows % n])
 
 
 def _read_metric(metric: Any, greater_is_better: bool | None) -> tuple[str, Callable, int]:

@@ -124,7 +124,7 @@ class Study:
                 raise ValueError(f"These rows weigh {now:g}, and the fit's {before:g}. {advice}")
 
     def refitter(self, **options: Any) -> Callable[[Any], Result]:
-        """From sample weights to a fit that starts from the result. X is copied once."""
+        """From sample weights to a fit that starts from the result. A large X is copied once."""
         features, (n, _) = self.features, self.features.shape
         matrix = features.matrix(features.dtype, n)
         settings, params = self.settings, self.result.params

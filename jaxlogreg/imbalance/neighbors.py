@@ -22,18 +22,18 @@ _GROUP = 64
 
 def nearest_neighbors(points: Any, asked: Any, count: int) -> Any:
     """For each row that is asked for, the `count` other rows that are nearest to it."""
-    xp = namespace(points, asked)
-    if len(asked) > len(points):
-        return xp.asarray(nearest_neighbors(points, np.arange(len(points)), count))[asked]
+    if is_traced(asked) or len(asked) > len(points):
+        of_all = nearest_neighbors(points, np.arange(len(points)), count)
+        return namespace(of_all, asked).asarray(of_all)[asked]
     found = _nearest(points, asked, count + 1)
     # Among equal rows, a row need not come first in its own list, nor be in it.
     is_past_self = (found == asked[:, None]).cumsum(1)[:, :-1] > 0
-    return xp.where(is_past_self, found[:, 1:], found[:, :-1])
+    return namespace(found).where(is_past_self, found[:, 1:], found[:, :-1])
 
 
 def _nearest(points: Any, asked: Any, count: int) -> Any:
     n = len(points)
-    if is_traced(points, asked):
+    if is_traced(points):
         return _by_products(points, n, asked, count)
     if points.shape[1] <= _MOST_TREE_COLUMNS:
         from scipy.spatial import KDTree  # Slow to import.

@@ -1,6 +1,5 @@
 """A stand-in for the Hessian of several logits, on which a lasso is quick to solve."""
 
-from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -8,6 +7,7 @@ from jax import Array, lax
 
 from jaxlogreg.matrices.products import exact_einsum
 from jaxlogreg.solvers import costs
+from jaxlogreg.solvers.control import when
 from jaxlogreg.solvers.curvature import scaling_from
 from jaxlogreg.solvers.lasso_model import Iterate, LassoModel, bfgs_terms, conjugate_move, descend
 from jaxlogreg.solvers.local_model import flatten
@@ -76,15 +76,19 @@ class Kronecker(NamedTuple):
         near, roots = _as_product(diagonal)
         return cls(columns, logits, flatten(near), flatten(roots), is_useful)
 
-    def move(self, steps: int, added: Array, model: LassoModel, *history: Iterate | Array) -> Array:
-        """For `descend`. `added` is what the model's diagonal holds beyond the loss's."""
-        own = partial(self._move, steps, added)
-        return lax.cond(self.is_useful, own, conjugate_move, model, *history)
-
-    def _move(
-        self, steps: int, added: Array, model: LassoModel, now: Iterate, *last: Array
+    def move(
+        self,
+        steps: int,
+        added: Array,
+        model: LassoModel,
+        now: Iterate,
+        last_move: Array,
+        last_change: Array,
     ) -> Array:
-        """To the stand-in's own optimum, after a BFGS update by the last move and its product."""
+        """For `descend`: to the stand-in's own optimum, after one update of BFGS.
+
+        `added` is what the model's diagonal holds beyond the loss's.
+        """
         diagonal, roots = (
             jnp.where(model.diagonal > 0, part, 0) for part in (self.diagonal + added, self.roots)
         )
@@ -95,14 +99,17 @@ class Kronecker(NamedTuple):
             mixed = exact_einsum("ki,ij->kj", mixed, self.columns)
             return roots * mixed.ravel() + (diagonal - roots**2) * vector
 
-        gained, lost, _ = bfgs_terms(last[0], last[1], plain(last[0]))
+        def solve(_: Array) -> Array:
+            gained, lost, _ = bfgs_terms(last_move, last_change, plain(last_move))
 
-        def updated(vector: Array) -> Array:
-            return plain(vector) + gained * inner(gained, vector) - lost * inner(lost, vector)
+            def updated(vector: Array) -> Array:
+                return plain(vector) + gained * inner(gained, vector) - lost * inner(lost, vector)
 
-        here = LassoModel(model.start + now.step, now.gradient, model.l1, diagonal)
-        goal = _ROUGH * here.misfit(here.first())
-        return descend(here, updated, here.first(), goal, steps).step
+            here = LassoModel(model.start + now.step, now.gradient, model.l1, diagonal)
+            goal = _ROUGH * here.misfit(here.first())
+            return descend(here, updated, here.first(), goal, steps).step
+
+        return when(self.is_useful, solve, conjugate_move(model, now, last_move, last_change))
 
 
 def _rows(size: int) -> int:

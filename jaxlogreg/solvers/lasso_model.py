@@ -96,13 +96,13 @@ def descend(
         change, reach = multiply(move), model.reach(now, move)
         bend = jnp.maximum(inner(move, change), model.flat * inner(move**2, model.diagonal))
         best = jnp.where(bend > 0, -model.mean_slope(now, move) / bend, 1)
+        # A zero that the move crosses is in its mean slope, and is no place to stop.
         nearest = jnp.maximum(reach.min(), 1)
         # Only the whole move lands on its zeros, so it is taken if it descends.
         length = jnp.where((nearest <= 1) & (best > 0.55), 1, jnp.minimum(best, nearest))
+        lands = (reach >= 1) & (reach <= length)
         new = now._replace(
-            step=jnp.where(
-                (reach >= 1) & (reach <= length), -model.start, now.step + length * move
-            ),
+            step=jnp.where(lands, -model.start, now.step + length * move),
             gradient=now.gradient + length * change,
             products=now.products + 1,
         )

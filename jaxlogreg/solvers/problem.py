@@ -178,6 +178,7 @@ class Problem(Definition):
             following = (k + logits[: width // 2 + 1]) % width
             return self.matrix.gram(jnp.where(unit, curvatures, rows)[:, following], center)
 
+        # A pair's block is in the band of the logit from which the other is fewer places ahead.
         ahead = (logits[None] - logits[:, None]) % width
         owner = np.where(ahead <= ahead.T, logits[:, None], logits[None])
         blocks = lax.map(band, logits)[owner, :, np.minimum(ahead, ahead.T)]

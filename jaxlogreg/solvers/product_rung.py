@@ -49,7 +49,7 @@ class ProductRung:
     def propose(
         self, problem: Problem, request: Request, kept: KeptColumns, blank: Proposal
     ) -> tuple[KeptColumns, Proposal]:
-        point, part = request.point, problem
+        point, part, steps = request.point, problem, affordable_steps(problem, self.size)
 
         def choose(old: KeptColumns) -> KeptColumns:
             columns = request.best_columns(self.size)
@@ -57,7 +57,7 @@ class ProductRung:
 
         def scale(old: KeptColumns) -> KeptColumns:
             center, diagonal = part.loss_diagonal(point)
-            stand_in = old.stand_in and Kronecker.at(part, point, center, diagonal)
+            stand_in = Kronecker.at(part, point, center, diagonal) if steps else None
             return KeptColumns(*old[:2], center, diagonal, point.value, stand_in)
 
         kept = when(kept.matrix is not None and request.renew, choose, kept)
@@ -82,12 +82,11 @@ class ProductRung:
         goal = jnp.maximum(share * misfit, local.rounding_misfit)
         # After so many products a new model is a better buy than more work on this one.
         budget = 15 + point.passes / 6 * problem.matrix.cells / part.matrix.cells
-        steps = affordable_steps(problem, self.size)
-        next_move = kept.stand_in and partial(kept.stand_in.move, steps, added)
+        next_move = None if kept.stand_in is None else partial(kept.stand_in.move, steps, added)
         solution = descend(model, multiply, model.first(), goal, budget, next_move)
         # Far rows can lose their curvature while the objective hardly moves.
         scaled_at = jnp.where(solution.products >= budget, jnp.inf, kept.scaled_at)
         kept = kept._replace(scaled_at=scaled_at)
-        reads = rescales * (2 if kept.stand_in is None else 3) + 2 * solution.products
+        reads = rescales * (3 if steps else 2) + 2 * solution.products
         passes = reads * (part.matrix.cells / problem.matrix.cells)
         return kept, local.proposal(model, solution, blank, problem.eps**0.5, passes)

@@ -1,8 +1,11 @@
+import warnings
 from functools import partial
 
 import jax
+import jax.numpy as jnp
 import matplotlib.pyplot as plt
 import numpy as np
+import optax
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -140,8 +143,31 @@ def test_folds_score_alike_whether_rows_are_dropped_or_get_no_weight(monkeypatch
     )
     options = {"l1": [0.2, 0.05, 0.001], "standardize": True, "offset": X[:, 0] / 4}
     weighted = jl.cross_validate(X, labels, folds, **options).scores
-    monkeypatch.setattr(cross_validation, "_SMALL_CELLS", 0)
+    monkeypatch.setattr(cross_validation, "TINY_CELLS", 0)
     assert_allclose(jl.cross_validate(X, labels, folds, **options).scores, weighted, 1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"family": lambda z, y: jnp.exp(z) - y * z},
+        {"solver": jl.Optax(optax.adam(0.05), batch_size=8), "tol": 0, "max_steps": 5},
+    ],
+    ids=["own loss", "minibatches"],
+)
+def test_a_row_outside_a_fold_does_not_touch_its_fit(options):
+    far, train, test = np.r_[X[:63], 1e4 * np.sign(Y[:16] @ X[:16])[None]], np.r_[:16], np.r_[16:40]
+    with warnings.catch_warnings(action="ignore", category=jl.ConvergenceWarning):
+        scores = jl.cross_validate(far, Y, [(train, test)], l2=[0.1], **options).scores
+    params = jl.fit_path(X[train], Y[train], l2=[0.1], **options)[0].params
+    assert scores[0, 0] == pytest.approx(jl.loss(params, X[test], Y[test]))
+
+
+def test_folds_of_many_sizes_are_scored_by_one_compilation(compilations):
+    folds = [(np.r_[:32], np.r_[32 : 32 + size]) for size in range(17, 25)]
+    jl.cross_validate(X, Y, folds, count=12)
+    assert sum("_objective" in name for name in compilations) == 1
 
 
 @pytest.mark.slow

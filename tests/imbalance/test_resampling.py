@@ -124,6 +124,15 @@ def test_frames_traces_and_keys(resample):
     assert_allclose(traced, plain, atol=1e-5)
 
 
+@pytest.mark.parametrize(("d", "ratio"), [(2, 0.4), (20, 0.4), (20, 1.0)])
+def test_a_traced_key_finds_the_same_neighbours_in_float32(d, ratio):
+    X = np.float32(
+        np.random.default_rng(0).normal(size=(140, d)) + np.arange(140)[:, None] % 2 * 3e3
+    )
+    traced = jax.jit(lambda key: smote(key, X, Y, ratio)[0])(KEY)
+    assert_allclose(traced, smote(KEY, X, Y, ratio)[0], atol=1e-3)
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
