@@ -136,10 +136,8 @@ def cross_validate(
     shared |= {"classes": targets.classes, "progress": False}
     # Giving the other rows no weight spares a second compilation. But they would change the
     # minibatches, and a caller's loss might overflow on them.
-    is_inert = targets.family in BUILT_IN and getattr(
-        options.get("solver", Auto), "descends", False
-    )
-    keeps_rows = is_inert and features.size <= TINY_CELLS
+    descends = getattr(options.get("solver", Auto), "descends", False)
+    keeps_rows = descends and targets.family in BUILT_IN and features.size <= TINY_CELLS
     scores = np.empty((len(parts), len(path)))
     with Bar(len(parts), options.get("progress"), "fold") as bar:
         for k, fold in enumerate(parts):

@@ -88,7 +88,7 @@ def _interpolate(key: Any, stream: int, points: Any, count: int, neighbors: int)
     draws = _below(key, np.full(count, len(points) * neighbors), 2 * stream + 1)
     shares = draw(jax.random.uniform, jax.random.fold_in(key, 2 * stream + 2), count, np.float32)
     nearest = nearest_neighbors(points, draws // neighbors, neighbors)
-    points = namespace(draws, points).asarray(points)
+    points = namespace(nearest, points).asarray(points)
     starts, ends = points[draws // neighbors], points[nearest[np.arange(count), draws % neighbors]]
     return starts + shares[:, None] * (ends - starts)
 
