@@ -211,11 +211,11 @@ def _held_out_scores(
 def _losses(judge: Params, stack: np.ndarray, y: Any, sample_weight: Any) -> Any:
     """Of many fits in one call, on padded rows so that similar folds share a compilation."""
     n = stack.shape[1]
-    rows, weights = np.arange(padded_length(n)), read_sample_weight(sample_weight, n, Checks())
-    weights = (rows < n) * (1 if weights is None else weights[rows % n])
-    each = partial(loss, judge, y=take_rows("y", y, rows % n, n), sample_weight=weights)
+    rows, weights = np.arange(padded_length(n)) % n, read_sample_weight(sample_weight, n, Checks())
+    weights = np.pad(np.ones(n) if weights is None else weights, (0, len(rows) - n))
+    each = partial(loss, judge, y=take_rows("y", y, rows, n), sample_weight=weights)
     with precision(stack.dtype):
-        return jax.vmap(each)(stack[:, rows % n])
+        return jax.vmap(each)(stack[:, rows])
 
 
 def _read_metric(metric: Any, greater_is_better: bool | None) -> tuple[str, Callable, int]:

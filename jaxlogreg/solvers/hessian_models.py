@@ -13,7 +13,7 @@ from jaxlogreg.solvers.curvature import Hessian, Scaling, upper_factor
 from jaxlogreg.solvers.points import Point
 from jaxlogreg.solvers.preconditioner import HessianModel
 from jaxlogreg.solvers.problem import Problem
-from jaxlogreg.solvers.sampling import importance_sample
+from jaxlogreg.solvers.sampling import importance_sample, weighted_sample
 
 # Even an exact model goes stale as the curvature moves.
 _BEST_RATE = 0.02
@@ -108,13 +108,11 @@ class Sampled:
             rows, factors = importance_sample(curvatures * survey, size)
             return problem.take(rows, factors).block_hessian((factors * curvatures[rows])[:, None])
 
-        curvatures = problem.curvatures(point)
         if self.per_logit:
-            hessian = lax.map(one_logit, curvatures.T)
+            hessian = lax.map(one_logit, problem.curvatures(point).T)
         else:
-            rows, factors = importance_sample(curvatures.sum(1) * survey, size)
-            sample = problem.take(rows, factors * problem.weights[rows])
-            hessian, _ = sample.hessian(point.take(rows))
+            sample, there = weighted_sample(problem, point, survey, size)
+            hessian, _ = sample.hessian(there)
         return hessian, point.after(problem.shape[1] * size / problem.own_rows)
 
     def of_all_rows(self, sample: Problem, point: Point) -> Hessian:

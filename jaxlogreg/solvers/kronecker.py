@@ -13,7 +13,7 @@ from jaxlogreg.solvers.lasso_model import Iterate, LassoModel, bfgs_terms, conju
 from jaxlogreg.solvers.local_model import flatten
 from jaxlogreg.solvers.points import Point, inner
 from jaxlogreg.solvers.problem import Problem
-from jaxlogreg.solvers.sampling import importance_sample
+from jaxlogreg.solvers.sampling import weighted_sample
 
 # Of each correlation. A sample may be flat in a direction in which the whole is not.
 _TRUSTED = 0.9999
@@ -60,9 +60,7 @@ class Kronecker(NamedTuple):
     def at(cls, problem: Problem, point: Point, center: Array, diagonal: Array) -> Kronecker:
         """From the loss's diagonal around this centre, and the rows that matter most. One pass."""
         lengths, _ = problem.row_lengths(point, scaling_from(center, diagonal, diagonal > 0))
-        importance = problem.curvatures(point).sum(1) * lengths
-        rows, factors = importance_sample(importance, _rows(len(center)))
-        sample, there = problem.take(rows, factors * problem.weights[rows]), point.take(rows)
+        sample, there = weighted_sample(problem, point, lengths, _rows(len(center)))
         curvatures = sample.curvatures(there).sum(1, keepdims=True)
         columns = _correlations(sample.matrix.gram(curvatures, center)[:, 0])
         respond = sample.row_hessians(there.logits)
@@ -72,7 +70,7 @@ class Kronecker(NamedTuple):
 
         logits = _correlations(lax.map(of_logit, jnp.eye(problem.width, dtype=problem.dtype)))
         # A column's squared correlations, with its own 1, less what chance adds in a sample.
-        is_useful = (columns**2).sum(1).mean() - len(columns) / len(rows) > 2
+        is_useful = (columns**2).sum(1).mean() - len(columns) / len(curvatures) > 2
         near, roots = _as_product(diagonal)
         return cls(columns, logits, flatten(near), flatten(roots), is_useful)
 

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from jaxlogreg.solvers.points import Point
 from jaxlogreg.solvers.problem import Problem
 
 
@@ -38,3 +39,11 @@ def importance_sample(importance: Array, size: int) -> tuple[Array, Array]:
     draws = jnp.asarray(np.arange(size) + _offsets(size), chances.dtype) * spacing
     rows = jnp.minimum(jnp.searchsorted(cumulative, draws), len(chances) - 1)
     return rows, jnp.where(chances[rows] > 0, spacing / chances[rows], 0)
+
+
+def weighted_sample(
+    problem: Problem, point: Point, lengths: Array, size: int
+) -> tuple[Problem, Point]:
+    """Rows drawn by curvature times `row_lengths`, weighted to stand for all, and their point."""
+    rows, factors = importance_sample(problem.curvatures(point).sum(1) * lengths, size)
+    return problem.take(rows, factors * problem.weights[rows]), point.take(rows)
