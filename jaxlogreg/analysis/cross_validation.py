@@ -25,7 +25,6 @@ from jaxlogreg.fitting.tables import text_table
 from jaxlogreg.fitting.targets import Targets
 from jaxlogreg.fitting.weights import read_sample_weight, require_every_class
 from jaxlogreg.matrices.host import padded_length
-from jaxlogreg.model.families import BUILT_IN
 from jaxlogreg.model.params import Params, family_of
 from jaxlogreg.solvers.auto import Auto
 from jaxlogreg.solvers.control import is_traced
@@ -134,10 +133,9 @@ def cross_validate(
         "l1_ratio": None,
     }
     shared |= {"classes": targets.classes, "progress": False}
-    # Giving the other rows no weight spares a second compilation. But they would change the
-    # minibatches, and a caller's loss might overflow on them.
+    # Giving the other rows no weight spares a second compilation. But it would change minibatches.
     descends = getattr(options.get("solver", Auto), "descends", False)
-    keeps_rows = descends and targets.family in BUILT_IN and features.size <= TINY_CELLS
+    keeps_rows = descends and features.size <= TINY_CELLS
     scores = np.empty((len(parts), len(path)))
     with Bar(len(parts), options.get("progress"), "fold") as bar:
         for k, fold in enumerate(parts):

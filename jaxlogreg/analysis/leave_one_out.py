@@ -137,8 +137,9 @@ def leave_one_out(
         losses, finish = rows.losses(logits), problem.family.probabilities
         logits = logits[..., 0] if problem.width == 1 else logits
         probabilities = None if finish is None else np.stack([finish(z) for z in logits])
-    loss = losses @ rows.weights
-    std_error = np.sqrt((losses - loss[:, None]) ** 2 @ rows.weights**2 * n / max(n - 1, 1))
+    counted = rows.counted(losses)
+    loss = counted @ rows.weights
+    std_error = np.sqrt((counted - loss[:, None]) ** 2 @ rows.weights**2 * n / max(n - 1, 1))
     figures = logits, probabilities, losses, loss, std_error, leverage, refitted
     return LeaveOneOut(result, *(figures if is_path else jax.tree.map(lambda a: a[0], figures)))
 
@@ -170,6 +171,10 @@ class _Rows:
         """From (fits, n, K) to (fits, n)."""
         return np.asarray(_losses(self.family, logits, self.targets))
 
+    def counted(self, losses: np.ndarray) -> np.ndarray:
+        """A caller's loss may overflow on a row of no weight."""
+        return np.where(self.weights > 0, losses, 0)
+
 
 @partial(jit, static_argnums=0)
 def _losses(family: Family, logits: Any, targets: Any) -> Any:
@@ -188,7 +193,7 @@ def _mend(
     """The logits, with exact ones for the most doubtful rows, and which rows those are."""
     broken = ~np.isfinite(changes).all(2) | (leverage > 0.999)
     logits = fitted + np.where(np.isfinite(changes), changes, 0)
-    guessed, before = rows.losses(logits), rows.losses(fitted)
+    guessed, before = (rows.counted(rows.losses(z)) for z in (logits, fitted))
     total = np.abs(guessed @ rows.weights)[:, None] + np.finfo(guessed.dtype).tiny
     # A Newton step errs in proportion to how far it goes.
     moves = np.abs(logits - fitted).max(2)
@@ -219,7 +224,7 @@ def _mend(
             failures += batch[(status != Status.CONVERGED).any(0)].tolist()
             noticeable = np.abs(exact - logits[:, batch]).max() > _NOTICEABLE
             logits[:, batch], refitted[:, batch] = exact, True
-            found = rows.weights * np.abs(rows.losses(logits) - guessed) / total
+            found = rows.weights * np.abs(rows.counted(rows.losses(logits)) - guessed) / total
             errors = found.sum(1) / ((doubts * refitted).sum(1) + 1e-30)
             bar.show(int(refitted[0].sum()), total[-1, 0])
     _warn(

@@ -255,7 +255,7 @@ class Problem(Definition):
     def residual_changes(self, logits: Array, logit_change: Array) -> Array:
         """The weighted Hessians of the rows' losses times a change in their logits, (n, K)."""
         products = self.family.hessian_products(logits, self.targets, logit_change)
-        return self.weights[:, None] * products
+        return self.weights[:, None] * self.family.counted(self.weights, products)
 
     def row_hessians(self, logits: Array) -> Callable[[Array], Array]:
         """`residual_changes` at these logits, for many changes: its exponentials are done once."""

@@ -16,12 +16,12 @@ from jaxlogreg.solvers.points import inner
 @partial(compiled, static=0)
 def total_loss(family: Family, logits: Array, targets: Array, weights: Array) -> Array:
     # Fused into the sum, the exponentials can take five times as long on CPU.
-    return inner(weights, apart(family.losses(logits, targets)))
+    return inner(weights, apart(family.counted(weights, family.losses(logits, targets))))
 
 
 @partial(compiled, static=0)
 def row_residuals(family: Family, logits: Array, targets: Array, weights: Array) -> Array:
-    return weights[:, None] * family.gradients(logits, targets)
+    return weights[:, None] * family.counted(weights, family.gradients(logits, targets))
 
 
 @partial(compiled, static=0)
@@ -30,7 +30,8 @@ def row_curvatures(family: Family, logits: Array, targets: Array, weights: Array
     # otherwise, keeps Newton's step finite when there are only such rows.
     slopes = jnp.abs(family.gradients(logits, targets))
     floor = jnp.finfo(logits.dtype).eps * jnp.minimum(slopes, 1)
-    return weights[:, None] * jnp.maximum(family.curvatures(logits, targets), floor)
+    curvatures = jnp.maximum(family.curvatures(logits, targets), floor)
+    return weights[:, None] * family.counted(weights, curvatures)
 
 
 @jax.tree_util.register_dataclass

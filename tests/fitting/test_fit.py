@@ -79,6 +79,23 @@ def poisson(z, y):
     return jnp.exp(z) - y * z
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("options", [{}, {"l1": 0.01}, {"solver": jl.NewtonCG()}])
+def test_a_row_of_no_weight_may_overflow_a_callers_loss(options):
+    X = np.random.default_rng(0).normal(size=(200, 3))
+    y, weights = np.random.default_rng(1).poisson(np.exp(X[:, 0] / 2 + 1)), np.arange(200) > 0
+    X[0, 0] = 1e4
+
+    def figures(X, y, weights):
+        result = jl.fit(X, y, family=poisson, sample_weight=weights, **options)
+        with jax.enable_x64():
+            slopes = jax.grad(jl.loss)(result.params, X, y, weights).weights
+        left_out = jl.leave_one_out(result, X, y, sample_weight=weights, max_refits=0)
+        return *result.params.weights, *np.asarray(slopes), left_out.loss
+
+    assert_allclose(figures(X, y, weights), figures(X[1:], y[1:], weights[1:]), atol=1e-5)
+
+
 @pytest.mark.parametrize("name", LINE_SEARCHED)
 def test_own_row_loss(name):
     X, _ = make_data(200, 3)
