@@ -1,6 +1,6 @@
 """Products of dense blocks, in the precision and the form that each device needs."""
 
-from functools import partial
+from functools import cache, partial
 from math import gcd
 
 import jax
@@ -13,6 +13,9 @@ from jaxlogreg.model.loops import apart, on_cpu
 # The most numbers in the rows' outer products.
 _OUTER_CELLS = 2**22
 SLABS = 4
+# XLA has no symmetric product. From this many columns, mirrored tiles save a quarter of the time.
+_WIDE = 160
+_STRIPS = 3
 
 
 def exact_einsum(subscripts: str, a: Array, b: Array) -> Array:
@@ -46,10 +49,21 @@ def _gram(center: Array, block: Array, weights: Array) -> Array:
     (n, d), width = block.shape, weights.shape[1]
     spare = -n % _slabs(n, width * (d + 1) ** 2)
     rows, weights = _augmented(block, center, spare), jnp.pad(weights, ((0, spare), (0, 0)))
+    count = _STRIPS if d >= _WIDE and n >= _WIDE and on_cpu() else 1
+    strips = jnp.split(rows, [(d + 1) * k // count // 8 * 8 for k in range(1, count)], axis=1)
     if width == 1:  # One copy of the block then serves as both factors.
-        rows = apart(rows * jnp.sqrt(weights))
-        return sum_over_rows("ni,nj->ij", rows, rows)[:, None]
-    return sum_over_rows("ni,nkj->ikj", rows, weights[:, :, None] * rows[:, None, :])
+        strips = [apart(strip * jnp.sqrt(weights)) for strip in strips]
+
+    @cache
+    def tile(i: int, j: int) -> Array:
+        if j > i:
+            return tile(j, i).swapaxes(0, 2)
+        if width == 1:
+            return sum_over_rows("ni,nj->ij", strips[i], strips[j])[:, None]
+        return sum_over_rows("ni,nkj->ikj", strips[i], weights[:, :, None] * strips[j][:, None, :])
+
+    places = range(count)
+    return jnp.concatenate([jnp.concatenate([tile(i, j) for j in places], 2) for i in places])
 
 
 def _augmented(block: Array, center: Array, spare_rows: int = 0) -> Array:
