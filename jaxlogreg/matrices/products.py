@@ -12,7 +12,8 @@ from jaxlogreg.model.loops import apart, on_cpu
 
 # The most numbers in the rows' outer products.
 _OUTER_CELLS = 2**22
-SLABS = 4
+SLABS = 32
+_SLAB_ROWS = 256
 # XLA has no symmetric product. From this many columns, mirrored tiles save a quarter of the time.
 _WIDE = 160
 _STRIPS = 3
@@ -35,13 +36,16 @@ def sum_over_rows(subscripts: str, a: Array, b: Array) -> Array:
     if slabs == 1:
         return exact_einsum(subscripts, a, b)
     a, b = (factor.reshape(slabs, -1, *factor.shape[1:]) for factor in (a, b))
-    return jax.vmap(partial(exact_einsum, subscripts))(a, b).sum(0)
+    return apart(jax.vmap(partial(exact_einsum, subscripts))(a, b)).sum(0)
 
 
 def _slabs(rows: int, results: int) -> int:
-    """On CPU, threads divide a product's result. If that is small, only slabs of rows busy them."""
-    pays = results <= 2**14 and rows >= 4096 and rows * results >= 2**19
-    return SLABS if pays and on_cpu() else 1
+    """On CPU, threads divide a product's result. If that is small, only slabs of rows busy them.
+
+    Slabs that fit the cache are up to twice as fast again.
+    """
+    pays = results <= 2**15 and rows >= 4 * _SLAB_ROWS and rows * results >= 2**19
+    return min(1 << (rows // _SLAB_ROWS).bit_length() - 1, SLABS) if pays and on_cpu() else 1
 
 
 def _gram(center: Array, block: Array, weights: Array) -> Array:
@@ -51,8 +55,9 @@ def _gram(center: Array, block: Array, weights: Array) -> Array:
     rows, weights = _augmented(block, center, spare), jnp.pad(weights, ((0, spare), (0, 0)))
     count = _STRIPS if d >= _WIDE and n >= _WIDE and on_cpu() else 1
     strips = jnp.split(rows, [(d + 1) * k // count // 8 * 8 for k in range(1, count)], axis=1)
-    if width == 1:  # One copy of the block then serves as both factors.
-        strips = [apart(strip * jnp.sqrt(weights)) for strip in strips]
+    # With one logit, one copy of the block serves as both factors.
+    strips = [apart(strip * jnp.sqrt(weights) if width == 1 else strip) for strip in strips]
+    weighted = [apart(weights[:, :, None] * strip[:, None, :]) for strip in strips]
 
     @cache
     def tile(i: int, j: int) -> Array:
@@ -60,7 +65,7 @@ def _gram(center: Array, block: Array, weights: Array) -> Array:
             return tile(j, i).swapaxes(0, 2)
         if width == 1:
             return sum_over_rows("ni,nj->ij", strips[i], strips[j])[:, None]
-        return sum_over_rows("ni,nkj->ikj", strips[i], weights[:, :, None] * strips[j][:, None, :])
+        return sum_over_rows("ni,nkj->ikj", strips[i], weighted[j])
 
     places = range(count)
     return jnp.concatenate([jnp.concatenate([tile(i, j) for j in places], 2) for i in places])
