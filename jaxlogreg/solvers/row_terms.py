@@ -1,30 +1,53 @@
 """The weighted losses of some rows and their derivatives, from the rows' logits."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import partial
+from functools import wraps
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxlogreg.model.families import Family
-from jaxlogreg.model.loops import apart
+from jaxlogreg.model.loops import apart, on_cpu
 from jaxlogreg.solvers.control import compiled
 from jaxlogreg.solvers.points import inner
 
 
-@partial(compiled, static=0)
+# XLA for CPU shares longer loops among threads, and vectorises them only if the shares are equal.
+_SHARED_ROWS = 2**14
+_EVEN = 16
+
+Term = Callable[[Family, Array, Array, Array], Array]
+
+
+def _row_term(term: Term) -> Term:
+    """With rows of no weight added up to an even length, on which it is up to 5x faster."""
+
+    @wraps(term)
+    def padded(family: Family, *per_row: Array) -> Array:
+        n = len(per_row[0])
+        if n < _SHARED_ROWS or n % _EVEN == 0 or not on_cpu():
+            return term(family, *per_row)
+        longer = (jnp.pad(a, [(0, -n % _EVEN)] + [(0, 0)] * (a.ndim - 1)) for a in per_row)
+        values = term(family, *map(apart, longer))
+        return apart(values)[:n] if values.ndim else values
+
+    return compiled(padded, static=0)
+
+
+@_row_term
 def total_loss(family: Family, logits: Array, targets: Array, weights: Array) -> Array:
     # Fused into the sum, the exponentials can take five times as long on CPU.
     return inner(weights, apart(family.counted(weights, family.losses(logits, targets))))
 
 
-@partial(compiled, static=0)
+@_row_term
 def row_residuals(family: Family, logits: Array, targets: Array, weights: Array) -> Array:
     return weights[:, None] * family.counted(weights, family.gradients(logits, targets))
 
 
-@partial(compiled, static=0)
+@_row_term
 def row_curvatures(family: Family, logits: Array, targets: Array, weights: Array) -> Array:
     # A row far on the wrong side has a slope but no curvature. This floor, below rounding
     # otherwise, keeps Newton's step finite when there are only such rows.
