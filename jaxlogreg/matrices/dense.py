@@ -25,7 +25,7 @@ from jaxlogreg.matrices.blocks import (
     working_dtype,
 )
 from jaxlogreg.matrices.matrix import Matrix
-from jaxlogreg.matrices.products import exact_einsum, gram, sum_over_rows
+from jaxlogreg.matrices.products import exact_einsum, gram, sum_over_rows, symmetric
 from jaxlogreg.matrices.sums import Sum
 from jaxlogreg.model.loops import apart, on_cpu
 
@@ -121,7 +121,7 @@ class Dense(Matrix):
             block = (part(self.values) - part(center)[None]) * jnp.sqrt(
                 part(column_weights) * unseen
             )[None]
-            return exact_einsum("nd,md->nm", block, block)
+            return symmetric(partial(exact_einsum, "nd,md->nm"), block, 0)
 
         return sum_turns(of_block, -(-d // size))
 

@@ -1,6 +1,7 @@
 """Products of dense blocks, in the precision and the form that each device needs."""
 
-from functools import cache, partial
+from collections.abc import Callable
+from functools import partial
 from math import gcd
 
 import jax
@@ -14,9 +15,7 @@ from jaxlogreg.model.loops import apart, on_cpu
 _OUTER_CELLS = 2**22
 SLABS = 32
 _SLAB_ROWS = 256
-# XLA has no symmetric product. From this many columns, mirrored tiles save a quarter of the time.
-_WIDE = 160
-_STRIPS = 3
+_WORTH_MIRRORING = 160
 
 
 def exact_einsum(subscripts: str, a: Array, b: Array) -> Array:
@@ -48,27 +47,31 @@ def _slabs(rows: int, results: int) -> int:
     return min(1 << (rows // _SLAB_ROWS).bit_length() - 1, SLABS) if pays and on_cpu() else 1
 
 
+def symmetric(product: Callable[[Array, Array], Array], factor: Array, axis: int) -> Array:
+    """`product(factor, factor)`, whose first and last axes are both this one of the factor's.
+
+    XLA has no symmetric product. On CPU, mirroring a third of a large one saves a quarter.
+    """
+    count = 3 if min(factor.shape) >= _WORTH_MIRRORING and on_cpu() else 1
+    cuts = [factor.shape[axis] * k // count // 8 * 8 for k in range(1, count)]
+    strips, places = [apart(strip) for strip in jnp.split(factor, cuts, axis)], range(count)
+    lower = {(i, j): product(strips[i], strips[j]) for i in places for j in places[: i + 1]}
+    tiles = lower | {(j, i): tile.swapaxes(0, -1) for (i, j), tile in lower.items() if j < i}
+    return jnp.concatenate([jnp.concatenate([tiles[i, j] for j in places], -1) for i in places])
+
+
 def _gram(center: Array, block: Array, weights: Array) -> Array:
     """Σᵢ wᵢₖ·aᵢ·aᵢᵀ with aᵢ = (xᵢ - c, 1), as (d + 1, K, d + 1)."""
     (n, d), width = block.shape, weights.shape[1]
     spare = -n % _slabs(n, width * (d + 1) ** 2)
     rows, weights = _augmented(block, center, spare), jnp.pad(weights, ((0, spare), (0, 0)))
-    count = _STRIPS if d >= _WIDE and n >= _WIDE and on_cpu() else 1
-    strips = jnp.split(rows, [(d + 1) * k // count // 8 * 8 for k in range(1, count)], axis=1)
-    # With one logit, one copy of the block serves as both factors.
-    strips = [apart(strip * jnp.sqrt(weights) if width == 1 else strip) for strip in strips]
-    weighted = [apart(weights[:, :, None] * strip[:, None, :]) for strip in strips]
+    if width == 1:  # One copy of the block then serves as both factors.
+        return symmetric(partial(sum_over_rows, "ni,nj->ij"), rows * jnp.sqrt(weights), 1)[:, None]
 
-    @cache
-    def tile(i: int, j: int) -> Array:
-        if j > i:
-            return tile(j, i).swapaxes(0, 2)
-        if width == 1:
-            return sum_over_rows("ni,nj->ij", strips[i], strips[j])[:, None]
-        return sum_over_rows("ni,nkj->ikj", strips[i], weighted[j])
+    def product(left: Array, right: Array) -> Array:
+        return sum_over_rows("ni,nkj->ikj", left, apart(weights[:, :, None] * right[:, None, :]))
 
-    places = range(count)
-    return jnp.concatenate([jnp.concatenate([tile(i, j) for j in places], 2) for i in places])
+    return symmetric(product, rows, 1)
 
 
 def _augmented(block: Array, center: Array, spare_rows: int = 0) -> Array:

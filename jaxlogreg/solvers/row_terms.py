@@ -13,7 +13,6 @@ from jaxlogreg.model.loops import apart, on_cpu
 from jaxlogreg.solvers.control import compiled
 from jaxlogreg.solvers.points import inner
 
-
 # XLA for CPU shares longer loops among threads, and vectorises them only if the shares are equal.
 _SHARED_ROWS = 2**14
 _EVEN = 16

@@ -80,6 +80,16 @@ def poisson(z, y):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("family", ["binary", "softmax"])
+def test_an_odd_number_of_rows_on_the_device(x64, family):
+    X, y = make_data(20_001, 3, family)
+    result = jl.fit(jnp.asarray(X), y, l2=1e-3)
+    assert result.converged
+    assert Reference(X, y, family, 1e-3).gap(result.params) < 1e-9
+    assert result.objective == pytest.approx(jl.objective(result.params, X, y, l2=1e-3), 1e-12)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"l1": 0.01}, {"solver": jl.NewtonCG()}])
 def test_a_row_of_no_weight_may_overflow_a_callers_loss(options):
     X = np.random.default_rng(0).normal(size=(200, 3))

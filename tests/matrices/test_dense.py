@@ -11,7 +11,7 @@ from jaxlogreg.matrices.host import padded_length, upload
 
 @pytest.mark.parametrize(
     "shape",
-    [(7, 3), (7001, 61), (50_003, 61), (50_004, 61)],
+    [(7, 3), (7001, 61), (50_003, 61), (50_016, 61)],
     ids=["one-block", "few-blocks", "many-blocks", "slabs"],
 )
 @pytest.mark.parametrize("width", [1, 2])
@@ -56,9 +56,19 @@ def test_round_trip_meets_each_row_once(x64, n, k):
     assert_allclose(total, shares @ y)
 
 
-def test_kernel_matches_numpy(x64):
+@pytest.mark.parametrize("width", [1, 3])
+def test_a_mirrored_gram_matches_numpy(x64, width):
     rng = np.random.default_rng(0)
-    X, (a, c) = rng.normal(size=(50, 50_003)), rng.random((2, 50_003))
+    X, r, c = rng.normal(size=(1101, 170)), rng.random((1101, width)), rng.normal(size=170)
+    rows = np.c_[X - c, np.ones(len(X))]
+    expected = np.stack([(rows.T * weights) @ rows for weights in r.T], axis=1)
+    assert_allclose(jax.jit(Dense.gram)(Dense(X), r, c), expected, atol=1e-9)
+
+
+@pytest.mark.parametrize(("n", "d"), [(50, 50_003), (171, 400)], ids=["blocks", "mirrored"])
+def test_kernel_matches_numpy(x64, n, d):
+    rng = np.random.default_rng(0)
+    X, (a, c) = rng.normal(size=(n, d)), rng.random((2, d))
     assert_allclose(Dense(X).kernel(a, c), (X - c) * a @ (X - c).T, atol=1e-9)
 
 
