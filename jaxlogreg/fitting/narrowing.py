@@ -32,12 +32,9 @@ class Narrowing(NamedTuple):
     width: int
 
     def of_matrix(self, X: Any) -> Any:
-        scales, columns = np.zeros(len(self.places)), X.indices[: X.nnz].astype(np.intp)
-        scales[self.sources] = 1 / self.factors[self.sources]
-        entries = X.data[: X.nnz] * scales[columns], self.places[columns], X.indptr.copy()
-        narrow = type(X)(entries, (X.shape[0], self.width))
-        narrow.eliminate_zeros()
-        return narrow
+        kept = X[:, self.sources]
+        values = kept.data / self.factors[self.sources].take(kept.indices)
+        return type(X)((values, kept.indices, kept.indptr), (X.shape[0], self.width))
 
     def of_strengths(self, strengths: np.ndarray) -> np.ndarray:
         return np.pad(

@@ -22,16 +22,16 @@ Rung = GramRung | ProductRung
 def ladder(problem: Problem) -> list[Rung]:
     """Growing sizes, from the largest that costs no more than a step. The last has every column."""
     n, d = problem.matrix.shape
-    step = costs.gradient_step(problem)
+    step, is_dense = costs.gradient_step(problem), problem.matrix.is_dense
 
     def gram(size: int) -> GramRung:
         count = GramRung(size, n).order(problem)
-        affordable = int(step / GramRung(size, 1).cost(problem) / 2)
+        # For half the time of a step. Finding sparse rows takes twice as long as their products.
+        affordable = int(step / GramRung(size, 1).cost(problem) / (2 if is_dense else 6))
         rows = max(2048, 6 * count, min(affordable, 2**16))
         return GramRung(size, n if 3 * rows > n or problem.matrix.on_host else rows)
 
     # Dense columns tend to be correlated, and then a step by products takes many more of them.
-    is_dense = problem.matrix.is_dense
     most = max(40 * step, 100 * costs.SMALL) if is_dense else max(6 * step, costs.SMALL)
     sizes = [_SMALLEST << k for k in range(6) if is_dense and _SMALLEST << k < 0.75 * d] + [d]
     grams: list[GramRung] = []
