@@ -131,16 +131,16 @@ class Dense(Matrix):
         def compare(carry: tuple) -> tuple:
             start, same = carry
             part = partial(cut, start_index=start, slice_size=size)
-            return start + size, same & ~(
-                (part(self.values) != row[None]) & part(among)[:, None]
-            ).any(0)
+            # Tied to the loop, or XLA would compare a lone block even if no turn is taken.
+            expected, same = apart((row, same))
+            return start + size, same & _all_equal(part(self.values), expected, part(among))
 
         index = among.argmax() if size == n else lax.cond(among[0], lambda: 0, among.argmax)
         row = lax.dynamic_index_in_dim(self.values, index, keepdims=False).astype(self.dtype)
         # Most columns vary in a few rows from all over, which spares the pass.
         stride = -(-n // min(size, n // 16 + 1, 2048))
         spread = partial(lax.slice_in_dim, start_index=0, limit_index=n, stride=stride)
-        first = np.int32(0), ~((spread(self.values) != row[None]) & spread(among)[:, None]).any(0)
+        first = np.int32(0), _all_equal(spread(self.values), row, spread(among))
         return lax.while_loop(lambda c: (c[0] < n) & c[1].any(), compare, first)[1], row
 
     def take(self, rows: Any) -> Dense:
@@ -157,6 +157,12 @@ class Dense(Matrix):
             return self.take_columns(columns)
         cells = jnp.asarray(self.values).at[rows[:, None], columns[None]].get(mode="clip")
         return Dense(cells.astype(self.dtype))
+
+
+def _all_equal(block: Array, row: Array, among: Array) -> Array:
+    """For each column, whether the marked rows all hold this row's value."""
+    # On CPU, a long sum of floats is up to four times faster than `any`.
+    return apart(((block != row[None]) & among[:, None]).astype(np.float32)).sum(0) == 0
 
 
 def _column_sums(values: Array, row_weights: Array) -> Array:

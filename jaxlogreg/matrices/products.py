@@ -43,7 +43,7 @@ def _slabs(rows: int, results: int) -> int:
 
     Slabs that fit the cache are up to twice as fast again.
     """
-    pays = results <= 2**15 and rows >= 4 * _SLAB_ROWS and rows * results >= 2**19
+    pays = results <= 2**15 and rows >= 4 * _SLAB_ROWS and rows * results >= 2**17
     return min(1 << (rows // _SLAB_ROWS).bit_length() - 1, SLABS) if pays and on_cpu() else 1
 
 

@@ -21,7 +21,7 @@ def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def apart(values: Array) -> Array:
+def apart[T](values: T) -> T:
     """Keeps the loop that makes the values apart from the loops that use them."""
     return lax.optimization_barrier(values) if on_cpu() else values
 

@@ -175,8 +175,8 @@ class Problem(Definition):
             """With the next half of the logits, in a ring. Symmetry gives the rest."""
             unit = jnp.arange(width) == k
             rows = self.residual_changes(point.logits, unit.astype(self.dtype))
-            following = (k + logits[: width // 2 + 1]) % width
-            return self.matrix.gram(jnp.where(unit, curvatures, rows)[:, following], center)
+            following = jnp.roll(jnp.where(unit, curvatures, rows), -k, 1)[:, : width // 2 + 1]
+            return self.matrix.gram(following, center)
 
         # A pair's block is in the band of the logit from which the other is fewer places ahead.
         ahead = (logits[None] - logits[:, None]) % width
