@@ -16,6 +16,7 @@ from jaxlogreg.solvers.curvature import RIDGE, factorize
 from jaxlogreg.solvers.leverage import inverse_root, map_forms
 from jaxlogreg.solvers.points import Point
 from jaxlogreg.solvers.problem import Problem
+from jaxlogreg.solvers.row_terms import without_voids
 from jaxlogreg.solvers.sensitivity import support
 
 _FEW_COLUMNS = 64
@@ -96,8 +97,10 @@ def _newton_steps(problem: Problem, point: Point, moving: Array) -> Influence:
     def step(forms: Array, rows: Array) -> Array:
         logits, targets, share = point.logits[rows], problem.targets[rows], problem.weights[rows]
         forms = share[:, None, None] * (forms * identity if family.independent else forms)
-        hat = (forms[..., None] * family.hessians(logits, targets)[:, None]).sum(2)
-        push = (forms * family.gradients(logits, targets)[:, None]).sum(2)
+        hessians = without_voids(family, share, family.hessians(logits, targets))
+        gradients = without_voids(family, share, family.gradients(logits, targets))
+        hat = (forms[..., None] * hessians[:, None]).sum(2)
+        push = (forms * gradients[:, None]).sum(2)
         push += share[:, None] * shifts[rows]
         if width == 1:
             changes = push / (1 - hat[:, 0])

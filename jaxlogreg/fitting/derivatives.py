@@ -17,6 +17,7 @@ from jax.custom_derivatives import SymbolicZero
 from jaxlogreg.solvers.driver import Driver, Log, Outcome
 from jaxlogreg.solvers.points import Point
 from jaxlogreg.solvers.problem import Problem
+from jaxlogreg.solvers.row_terms import without_void_rows
 from jaxlogreg.solvers.sensitivity import solve_hessian
 from jaxlogreg.solvers.status import Status
 from jaxlogreg.solvers.tracing import of_chosen
@@ -73,7 +74,9 @@ def _implicit_jvp(primals: tuple, tangents: tuple) -> tuple[Fitted, Fitted]:
 
 def _value_and_gradient(problem: Problem, coefficients: Array) -> tuple[Array, Array]:
     """Not `evaluate`, whose blocks reverse mode would keep as a copy of X."""
-    logits = problem.logits(coefficients)
+    rows = problem.logits(coefficients), problem.targets, problem.weights
+    logits, weights = without_void_rows(problem.family, *rows)
+    problem = replace(problem, weights=weights)
     gradient = problem.pull_back(problem.residuals(logits)) + problem.l2_times(coefficients)
     if problem.l1 is not None:
         gradient += problem.l1_column * jnp.sign(coefficients)

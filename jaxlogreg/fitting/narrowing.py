@@ -32,7 +32,9 @@ class Narrowing(NamedTuple):
     width: int
 
     def of_matrix(self, X: Any) -> Any:
-        kept = X[:, self.sources]
+        # SciPy cannot index every type that it can store.
+        widened = type(X)((X.data.astype(float, copy=False), X.indices, X.indptr), X.shape)
+        kept = widened[:, self.sources]
         values = kept.data / self.factors[self.sources].take(kept.indices)
         return type(X)((values, kept.indices, kept.indptr), (X.shape[0], self.width))
 

@@ -4,7 +4,6 @@ from functools import partial
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -16,10 +15,11 @@ from jaxlogreg.fitting.reading import require_same_targets
 from jaxlogreg.fitting.rows import Rows, gather_rows, loss_targets
 from jaxlogreg.fitting.targets import read_targets
 from jaxlogreg.fitting.weights import weigh_rows
-from jaxlogreg.model.families import BUILT_IN, CLASSIFIERS, Family, is_void
+from jaxlogreg.model.families import CLASSIFIERS, Family
 from jaxlogreg.model.params import Params, family_of, to_coefficients
 from jaxlogreg.model.penalties import elastic_net, standardized
 from jaxlogreg.solvers.control import is_traced
+from jaxlogreg.solvers.row_terms import without_void_rows, without_voids
 
 
 def loss(
@@ -105,10 +105,8 @@ def _objective(
     coefficients = to_coefficients(params).astype(rows.matrix.dtype)
     logits = rows.matrix.affine(coefficients, rows.offset)
     targets = loss_targets(rows.targets, family, logits.shape[1], logits.dtype)
-    if family not in BUILT_IN:  # Masking the losses alone would leave their gradient NaN.
-        void = is_void(rows.weights, family.losses(logits, targets))
-        logits = jnp.where(void[:, None], 0, logits)
-    losses = family.counted(rows.weights, family.losses(logits, targets))
+    logits, weights = without_void_rows(family, logits, targets, rows.weights)
+    losses = without_voids(family, weights, family.losses(logits, targets))
     if standardize:
         l1, l2 = standardized(l1, l2, rows.matrix.column_moments(rows.weights)[1])
-    return (rows.weights * losses).sum() + elastic_net(coefficients[:-1], l1, l2)
+    return (weights * losses).sum() + elastic_net(coefficients[:-1], l1, l2)

@@ -42,7 +42,8 @@ def block_rows(values: Any, copies: float = 1, at_least: int = 8) -> int:
     elements = BLOCK_ELEMENTS * (1 if on_cpu() else 16)
     largest = min(max(at_least, int(elements / (d * copies))), longest_sum(working_dtype(values)))
     equal = equal_blocks(n, largest)
-    return min(n, equal + -equal % (SLABS if equal >= 8 * SLABS else 1))
+    spare = -equal % SLABS  # So that slabs divide it, unless that would add much.
+    return min(n, equal + spare * (8 * spare <= equal))
 
 
 def map_blocks(function: Callable[[Array], Array], values: Any) -> Array:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from math import gcd
+from math import gcd, log2
 
 import jax
 import jax.numpy as jnp
@@ -16,6 +16,7 @@ _OUTER_CELLS = 2**22
 SLABS = 32
 _SLAB_ROWS = 256
 _WORTH_MIRRORING = 160
+_LANES = 8
 
 
 def exact_einsum(subscripts: str, a: Array, b: Array) -> Array:
@@ -44,16 +45,17 @@ def _slabs(rows: int, results: int) -> int:
     Slabs that fit the cache are up to twice as fast again.
     """
     pays = results <= 2**15 and rows >= 4 * _SLAB_ROWS and rows * results >= 2**17
-    return min(1 << (rows // _SLAB_ROWS).bit_length() - 1, SLABS) if pays and on_cpu() else 1
+    return min(2 ** int(log2(rows / _SLAB_ROWS)), SLABS) if pays and on_cpu() else 1
 
 
 def symmetric(product: Callable[[Array, Array], Array], factor: Array, axis: int) -> Array:
     """`product(factor, factor)`, whose first and last axes are both this one of the factor's.
 
-    XLA has no symmetric product. On CPU, mirroring a third of a large one saves a quarter.
+    XLA has no symmetric product. On CPU, a large one takes a quarter less time as six tiles of
+    nine, with the others mirrored.
     """
     count = 3 if min(factor.shape) >= _WORTH_MIRRORING and on_cpu() else 1
-    cuts = [factor.shape[axis] * k // count // 8 * 8 for k in range(1, count)]
+    cuts = [factor.shape[axis] * k // count // _LANES * _LANES for k in range(1, count)]
     strips, places = [apart(strip) for strip in jnp.split(factor, cuts, axis)], range(count)
     lower = {(i, j): product(strips[i], strips[j]) for i in places for j in places[: i + 1]}
     tiles = lower | {(j, i): tile.swapaxes(0, -1) for (i, j), tile in lower.items() if j < i}

@@ -68,10 +68,6 @@ class Family:
             lambda k: self.hessian_products(logits, targets, units[k])[:, k], jnp.arange(width)
         ).T
 
-    def counted(self, weights: Array, values: Array) -> Array:
-        """The rows' values, with 0 where a caller's loss has overflowed on a row of no weight."""
-        return values if self in BUILT_IN else jnp.where(is_void(weights, values), 0, values)
-
     def _row_loss(self, logits: Array, target: Array) -> Array:
         loss = self.loss(logits[0] if logits.size == 1 else logits, target)
         if jnp.shape(loss) != ():
@@ -80,11 +76,6 @@ class Family:
                 "Sum the loss over the row's logits."
             )
         return jnp.asarray(loss, logits.dtype)
-
-
-def is_void(weights: Array, values: Array) -> Array:
-    """Where weighing the rows' values would give 0·∞."""
-    return (weights == 0).reshape(-1, *[1] * (values.ndim - 1)) & ~jnp.isfinite(values)
 
 
 # Autodiff gets 1 - p by subtraction, which rounds the curvature to 0 in the tails. The rules

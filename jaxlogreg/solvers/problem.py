@@ -15,7 +15,13 @@ from jaxlogreg.model.params import Params, to_coefficients
 from jaxlogreg.solvers.curvature import Hessian, Scaling, factorize, scaling_from
 from jaxlogreg.solvers.definition import Definition
 from jaxlogreg.solvers.points import Line, Point, finite_or_zero, inner
-from jaxlogreg.solvers.row_terms import Response, row_curvatures, row_residuals, total_loss
+from jaxlogreg.solvers.row_terms import (
+    Response,
+    row_curvatures,
+    row_residuals,
+    total_loss,
+    without_voids,
+)
 from jaxlogreg.solvers.summary import summarize
 
 # In standard deviations.
@@ -255,7 +261,7 @@ class Problem(Definition):
     def residual_changes(self, logits: Array, logit_change: Array) -> Array:
         """The weighted Hessians of the rows' losses times a change in their logits, (n, K)."""
         products = self.family.hessian_products(logits, self.targets, logit_change)
-        return self.weights[:, None] * self.family.counted(self.weights, products)
+        return self.weights[:, None] * without_voids(self.family, self.weights, products)
 
     def row_hessians(self, logits: Array) -> Callable[[Array], Array]:
         """`residual_changes` at these logits, for many changes: its exponentials are done once."""

@@ -8,42 +8,68 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxlogreg.model.families import Family
+from jaxlogreg.model.families import BUILT_IN, Family
 from jaxlogreg.model.loops import apart, on_cpu
 from jaxlogreg.solvers.control import compiled
 from jaxlogreg.solvers.points import inner
 
-# XLA for CPU shares longer loops among threads, and vectorises them only if the shares are equal.
-_SHARED_ROWS = 2**14
-_EVEN = 16
+# From here XLA for CPU divides a loop among threads, and vectorises it only if the parts are equal.
+_THREADED_ROWS = 2**14
+_ROW_MULTIPLE = 16
 
 Term = Callable[[Family, Array, Array, Array], Array]
 
 
+def _is_void(weights: Array, values: Array) -> Array:
+    """Where weighing the rows' values would give 0·∞."""
+    return (weights == 0).reshape(-1, *[1] * (values.ndim - 1)) & ~jnp.isfinite(values)
+
+
+def without_voids(family: Family, weights: Array, values: Array) -> Array:
+    """The rows' values, with 0 where a caller's loss has overflowed on a row of no weight."""
+    return values if family in BUILT_IN else jnp.where(_is_void(weights, values), 0, values)
+
+
+def without_void_rows(
+    family: Family, logits: Array, targets: Array, weights: Array
+) -> tuple[Array, Array]:
+    """Logits and weights with constants in such rows, which reverse mode would else make NaN."""
+    if family in BUILT_IN:
+        return logits, weights
+    void = _is_void(weights, family.losses(logits, targets))
+    return jnp.where(void[:, None], 0, logits), jnp.where(void, 0, weights)
+
+
 def _row_term(term: Term) -> Term:
-    """With rows of no weight added up to an even length, on which it is up to 5x faster."""
+    """Padded to a length that threads can divide, on which it is up to five times faster."""
 
     @wraps(term)
     def padded(family: Family, *per_row: Array) -> Array:
         n = len(per_row[0])
-        if n < _SHARED_ROWS or n % _EVEN == 0 or not on_cpu():
+        spare = -n % _ROW_MULTIPLE * (n >= _THREADED_ROWS and on_cpu())
+        # A caller's loss may be undefined on zeros, and devices may not divide the new length.
+        if not spare or family not in BUILT_IN or any(map(_is_sharded, per_row)):
             return term(family, *per_row)
-        longer = (jnp.pad(a, [(0, -n % _EVEN)] + [(0, 0)] * (a.ndim - 1)) for a in per_row)
+        longer = (jnp.pad(a, [(0, spare)] + [(0, 0)] * (a.ndim - 1)) for a in per_row)
         values = term(family, *map(apart, longer))
         return apart(values)[:n] if values.ndim else values
 
     return compiled(padded, static=0)
 
 
+def _is_sharded(rows: Array) -> bool:
+    return jax.typeof(rows).sharding.spec[0] is not None
+
+
 @_row_term
 def total_loss(family: Family, logits: Array, targets: Array, weights: Array) -> Array:
     # Fused into the sum, the exponentials can take five times as long on CPU.
-    return inner(weights, apart(family.counted(weights, family.losses(logits, targets))))
+    return inner(weights, apart(without_voids(family, weights, family.losses(logits, targets))))
 
 
 @_row_term
 def row_residuals(family: Family, logits: Array, targets: Array, weights: Array) -> Array:
-    return weights[:, None] * family.counted(weights, family.gradients(logits, targets))
+    return weights[:, None] * without_voids(family, weights, family.gradients(logits, targets))
 
 
 @_row_term
@@ -53,7 +79,7 @@ def row_curvatures(family: Family, logits: Array, targets: Array, weights: Array
     slopes = jnp.abs(family.gradients(logits, targets))
     floor = jnp.finfo(logits.dtype).eps * jnp.minimum(slopes, 1)
     curvatures = jnp.maximum(family.curvatures(logits, targets), floor)
-    return weights[:, None] * family.counted(weights, curvatures)
+    return weights[:, None] * without_voids(family, weights, curvatures)
 
 
 @jax.tree_util.register_dataclass

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -90,6 +91,17 @@ def test_an_odd_number_of_rows_on_the_device(x64, family):
 
 
 @pytest.mark.slow
+def test_a_callers_loss_never_meets_a_target_of_its_padding():
+    y = jnp.full(20_001, 2.0)
+
+    def value(k):
+        problem = jl.make_problem(y[:, None], y, family=lambda z, y: z**2 + k * jnp.log(y))
+        return problem.value(jl.init_params(1))
+
+    assert jax.jit(jax.grad(value))(1.0) == pytest.approx(np.log(2), 1e-3)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"l1": 0.01}, {"solver": jl.NewtonCG()}])
 def test_a_row_of_no_weight_may_overflow_a_callers_loss(options):
     X = np.random.default_rng(0).normal(size=(200, 3))
@@ -97,11 +109,14 @@ def test_a_row_of_no_weight_may_overflow_a_callers_loss(options):
     X[0, 0] = 1e4
 
     def figures(X, y, weights):
-        result = jl.fit(X, y, family=poisson, sample_weight=weights, **options)
+        fit = partial(jl.fit, y=y, family=poisson, sample_weight=weights, **options)
+        result = fit(X)
         with jax.enable_x64():
             slopes = jax.grad(jl.loss)(result.params, X, y, weights).weights
+            pull = np.asarray(jax.grad(lambda X: fit(X).params.bias)(X)).sum()
         left_out = jl.leave_one_out(result, X, y, sample_weight=weights, max_refits=0)
-        return *result.params.weights, *np.asarray(slopes), left_out.loss
+        assert np.isfinite(left_out.leverage).all()
+        return *result.params.weights, *np.asarray(slopes), pull, left_out.loss
 
     assert_allclose(figures(X, y, weights), figures(X[1:], y[1:], weights[1:]), atol=1e-5)
 

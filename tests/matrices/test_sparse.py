@@ -162,6 +162,16 @@ def test_empty_columns_are_left_out_safely(family):
     assert_allclose(residuals @ X / 100, -l2 * params.weights, atol=1e-6)
 
 
+@pytest.mark.parametrize("dtype", [np.float16, ">f8", bool])
+def test_columns_are_left_out_of_any_type_that_scipy_stores(dtype):
+    X = sparse.random_array((100, 5000), density=8e-4, rng=0).tocsr()
+    counts = np.diff(X.indptr)
+    X.data = np.ones(X.nnz, dtype)
+    narrow = narrowed(read_sparse(X), None, None, False)[0].source
+    assert narrow.shape == (100, 512)
+    assert_array_equal(narrow.sum(1), counts)
+
+
 @pytest.mark.parametrize("count", [2, pytest.param(3, marks=pytest.mark.slow)])
 def test_columns_of_one_row_merge_and_change_nothing(count):
     X = sparse.random_array((120, 4000), density=5e-3, rng=0, data_sampler=RNG.standard_normal)

@@ -211,6 +211,15 @@ def test_a_batch_spread_over_devices(kind):
 
 
 @on_four
+def test_many_rows_on_three_devices(x64):
+    X, y = make_data(20_019, 3)
+    params = jl.Params(np.ones(3), np.zeros(()))
+    with jax.set_mesh(jax.make_mesh((3,), ("rows",), axis_types=(AxisType.Explicit,))):
+        value = jl.make_problem(*jax.device_put((X, y), PartitionSpec("rows"))).value(params)
+    assert float(value) == pytest.approx(jl.loss(params, X, y))
+
+
+@on_four
 def test_a_checkpoint(tmp_path):
     first, again = (jl.fit(jl.shard(X, Y), checkpoint=tmp_path / "fit") for _ in range(2))
     assert_array_equal(first.history.objective, again.history.objective)
