@@ -162,7 +162,7 @@ def table(races: report.Races) -> str:
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser("python -m bench.sweep", description=__doc__)
     add = parser.add_argument
-    add("--seed", type=int, default=8, help="0 to 7 were used in tuning")
+    add("--seed", type=int, default=9, help="0 to 8 were used in tuning")
     add("--problems", type=int, nargs="+", default=range(40), help="their numbers")
     add("--penalty", choices=list(PEERS), default="ridge")
     add("--peers", nargs="+", choices=list(CONTENDERS), metavar="P")

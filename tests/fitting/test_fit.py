@@ -87,7 +87,7 @@ def test_an_odd_number_of_rows_on_the_device(x64, family):
     result = jl.fit(jnp.asarray(X), y, l2=1e-3)
     assert result.converged
     assert Reference(X, y, family, 1e-3).gap(jax.device_get(result.params)) < 1e-9
-    assert result.objective == pytest.approx(jl.objective(result.params, X, y, l2=1e-3), 1e-12)
+    assert_allclose(result.objective, jl.objective(result.params, X, y, l2=1e-3), 1e-12)
 
 
 @pytest.mark.slow
