@@ -161,8 +161,7 @@ class Dense(Matrix):
 
 def _all_equal(block: Array, row: Array, among: Array) -> Array:
     """For each column, whether the marked rows all hold this row's value."""
-    # On CPU, a long sum of floats is up to four times faster than `any`.
-    return apart(((block != row[None]) & among[:, None]).astype(np.float32)).sum(0) == 0
+    return ~((block != row[None]) & among[:, None]).any(0)
 
 
 def _column_sums(values: Array, row_weights: Array) -> Array:
