@@ -1,21 +1,19 @@
 """A product with a second form, which is faster on CPU but poor under `vmap` and `grad`."""
 
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import jax
 from jax import Array
+from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 Product = Callable[[Array, Array], Array]
 
 
-@cache
 def with_cpu_form(plain: Product, fast: Product) -> Product:
     """`plain`, which is linear in each argument. Only a lone call of it runs as `fast`."""
-    from jax.extend.core import Primitive  # Only when needed, since it takes 40 ms to import.
-
     primitive = Primitive(plain.__name__)
 
     def transposed(product: Callable, cotangent: Any, unknown: Any) -> Any:

@@ -60,9 +60,8 @@ class Dense(Matrix):
         return exact_einsum("nd,dk->nk", self.values, weights)
 
     def column_sums(self, row_weights: Array) -> Array:
-        if row_weights.shape[1] == 1 and self.cells >= _MANY_CELLS:
-            return with_cpu_form(_column_sums, _cell_sums)(self.values, row_weights)
-        return _column_sums(self.values, row_weights)
+        is_lone = row_weights.shape[1] == 1 and self.cells >= _MANY_CELLS
+        return (_lone_column_sums if is_lone else _column_sums)(self.values, row_weights)
 
     def round_trip(
         self, weights: Array, respond: Callable[..., tuple], row_weights: Array, per_row: Any
@@ -177,4 +176,4 @@ def _column_sums(values: Array, row_weights: Array) -> Array:
     return lax.optimization_barrier(sum_over_rows("nk,nd->kd", row_weights, values)).T
 
 
-_cell_sums = partial(sum_cells, jnp.multiply)
+_lone_column_sums = with_cpu_form(_column_sums, partial(sum_cells, jnp.multiply))
